@@ -1,0 +1,31 @@
+"""One exception tree. A message is one line that names the thing, the cause and the remedy."""
+
+from pydantic import ValidationError
+
+
+class DyemarkError(Exception):
+    """The work failed."""
+
+    exit_status = 1
+
+
+class InputError(DyemarkError):
+    """The caller's input or usage is wrong, and nothing was changed."""
+
+    exit_status = 2
+
+
+def first_fault(error: ValidationError) -> str:
+    """A failed validation as `field: cause`, without the value, which may be a secret or customer text."""
+    fault = error.errors()[0]
+    field = ".".join(str(part) for part in fault["loc"])
+    cause = {
+        "extra_forbidden": "unknown field; correct its spelling or remove it",
+        "missing": "this field is missing; add it",
+    }.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+    return f"{field}: {cause}" if field else cause
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, cut down to fit into one of ours."""
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:200]

@@ -1,0 +1,64 @@
+"""The record in which every detector ends."""
+
+import secrets
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import Field
+
+from dyemark.marks import Record
+
+Verdict = Literal["detected", "not_detected", "inconclusive"]
+Reason = Literal["too little text", "prompts marked", "refused", "budget spent", "endpoint down"]
+Origin = Literal["probe", "audit", "check", "drill"]
+
+MIN_TOKENS = 300
+"""With less text than this, finding nothing says nothing."""
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+class Point(Record):
+    """The evidence after so many tokens. Only a finding's last point is a test; the others illustrate."""
+
+    tokens: int
+    z: float
+    log10_p: float
+
+
+class Finding(Record):
+    """`detected` means that the text depends on our secret, and no more than that."""
+
+    id: str = Field(default_factory=new_id)
+    created_at: datetime = Field(default_factory=now)
+    origin: Origin
+    suspect: str | None = None
+    look: str | None = None
+    verdict: Verdict
+    reason: Reason | None = None
+    method: str
+    calibrated: bool
+    key: str
+    """The key's ID; the IDs of layered keys are joined with "+"."""
+    reference: str | None = None
+    tokens: int
+    z: float | None = None
+    p_value: float | None = None
+    log10_p: float | None = None
+    threshold: float
+    """A bound on `p_value`; for a method without one, the z to exceed."""
+    growth: tuple[Point, ...] = ()
+    decoy_p_values: tuple[float, ...] | None = None
+    decoys_detected: int | None = None
+
+
+def decide(significant: bool, tokens: int) -> tuple[Verdict, Reason | None]:
+    if significant:
+        return "detected", None
+    return ("not_detected", None) if tokens >= MIN_TOKENS else ("inconclusive", "too little text")

@@ -1,0 +1,74 @@
+"""The master secret, and all that is derived from it."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass, field
+
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+
+from dyemark.errors import InputError
+from dyemark.marks import KeySpec, Record
+
+SECRET_VARIABLE = "DYEMARK_SECRET"
+SECRET_BYTES = 32
+SEED_BYTES = 16
+
+
+class Plan(Record):
+    """How prompts will be chosen. It is committed with a key, so that they can't be picked to suit it."""
+
+    pool: str
+    """Digest of the prompt pool."""
+    planner: int
+    seed: str
+
+
+@dataclass(frozen=True)
+class Key:
+    spec: KeySpec
+    seed: bytes = field(repr=False)
+
+    def commitment(self, plan: Plan) -> str:
+        """A hash that can be published now and checked once the seed is disclosed."""
+        parts = [b"dyemark/1/commitment", self.spec.canonical(), plan.canonical(), self.seed.hex().encode()]
+        return hashlib.sha256(b"\n".join(parts)).hexdigest()
+
+
+def decoy(like: KeySpec) -> Key:
+    """A new key with the same parameters, which has never marked anything."""
+    return Key(like.model_copy(update={"id": "decoy"}), secrets.token_bytes(SEED_BYTES))
+
+
+@dataclass(frozen=True)
+class Secret:
+    material: bytes = field(repr=False)
+
+    @classmethod
+    def generate(cls) -> "Secret":
+        return cls(secrets.token_bytes(SECRET_BYTES))
+
+    @classmethod
+    def parse(cls, text: str, source: str) -> "Secret":
+        try:
+            material = bytes.fromhex(text)
+        except ValueError:
+            material = b""
+        if len(material) != SECRET_BYTES:
+            raise InputError(f"{source}: a master secret is 64 hexadecimal digits; restore it from a backup")
+        return cls(material)
+
+    def derive(self, label: str, size: int) -> bytes:
+        return HKDF(SHA256(), size, salt=None, info=f"dyemark/1/{label}".encode()).derive(self.material)
+
+    def key(self, spec: KeySpec) -> Key:
+        return Key(spec, self.derive(f"seed/{spec.canonical().decode()}", SEED_BYTES))
+
+    def house_spec(self, scheme: str, gamma: float, tokenizer: str) -> KeySpec:
+        """The ID is derived too, so the secret alone brings a house key back if the database is lost."""
+        tag = self.derive(f"id/house/0/{scheme}/{gamma}/{tokenizer}", 6).hex()
+        return KeySpec(id=f"house-{scheme}-{tag}", scheme=scheme, gamma=gamma, tokenizer=tokenizer)
+
+    def api_key(self, service: str) -> str:
+        """The bearer token of a service that `dyemark up` starts."""
+        return f"sk-{self.derive(f'api-key/{service}', 24).hex()}"

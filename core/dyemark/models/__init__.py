@@ -1,0 +1,1 @@
+"""Tokenizers and local language models."""

@@ -1,0 +1,81 @@
+"""A model's tokenizer, without torch. Only its chat template needs transformers."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import tokenizers
+
+from dyemark.errors import InputError, first_line
+
+Message = dict[str, str]
+
+_PLACEHOLDER = "\ue000prompt\ue000"
+
+
+def _locate(source: str) -> str:
+    if Path(source).is_dir():
+        return str(Path(source) / "tokenizer.json")
+    from huggingface_hub import hf_hub_download
+
+    return str(hf_hub_download(source, "tokenizer.json"))
+
+
+class Tokenizer:
+    def __init__(self, source: str) -> None:
+        """`source` is a folder or a name on the Hugging Face Hub."""
+        self.source = source
+        try:
+            self.backend = tokenizers.Tokenizer.from_file(_locate(source))
+        except Exception as error:  # tokenizers raises nothing narrower
+            raise InputError(
+                f"unknown model {source} ({first_line(error)}); "
+                "give a Hugging Face name or a folder, with a tokenizer.json"
+            ) from None
+        self.backend.no_truncation()
+        self.backend.no_padding()
+        self.backend.encode_special_tokens = True
+        self.size: int = self.backend.get_vocab_size()
+        self.special_ids = sorted(i for i, t in self.backend.get_added_tokens_decoder().items() if t.special)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes when an ID comes to mean another token, and not with a new checkpoint or template."""
+        vocabulary = sorted((i, token) for token, i in self.backend.get_vocab().items())
+        listing = json.dumps([vocabulary, self.special_ids], separators=(",", ":"))
+        return hashlib.sha256(listing.encode()).hexdigest()[:32]
+
+    def encode(self, text: str) -> list[int]:
+        """Text as text: the spelling of a special token is not that token."""
+        return list(self.backend.encode(text, add_special_tokens=False).ids)
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.backend.decode(tokens))
+
+    @cached_property
+    def full(self) -> Any:
+        """transformers' view of this tokenizer."""
+        from transformers import AutoTokenizer
+
+        return AutoTokenizer.from_pretrained(self.source)
+
+    def encode_chat(self, messages: Sequence[Message]) -> list[int]:
+        """A conversation, up to where the assistant's reply begins."""
+        return self._encode_markup(self._render(messages))
+
+    @cached_property
+    def frame(self) -> tuple[list[int], list[int]]:
+        """The tokens before and after a lone user prompt."""
+        before, _, after = self._render([{"role": "user", "content": _PLACEHOLDER}]).partition(_PLACEHOLDER)
+        return self._encode_markup(before), self._encode_markup(after)
+
+    def _render(self, messages: Sequence[Message]) -> str:
+        if not self.full.chat_template:
+            return (self.full.bos_token or "") + "".join(f"{m['content']}\nReply:\n" for m in messages)
+        return str(self.full.apply_chat_template(list(messages), add_generation_prompt=True, tokenize=False))
+
+    def _encode_markup(self, markup: str) -> list[int]:
+        return list(self.full.encode(markup, add_special_tokens=False, verbose=False))

@@ -1,0 +1,94 @@
+"""What a model was asked and what it wrote, from a file or from a probe."""
+
+import unicodedata
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from dyemark.files import not_text, open_text, read_rows
+from dyemark.marks import Record
+
+PIECE_CHARACTERS = 16_000
+"""Text is read and tokenized in pieces of about this size, which bounds memory."""
+
+
+def _encodable(text: object) -> object:
+    """A null is empty. Half a surrogate pair, which an API leaves when it cuts an emoji, becomes "?"."""
+    if isinstance(text, str):
+        return text.encode(errors="replace").decode()
+    return "" if text is None else text
+
+
+Text = Annotated[str, BeforeValidator(_encodable)]
+
+
+class Exchange(BaseModel):
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    prompt: Text
+    reply: Text
+
+
+Transcript = Iterable[Exchange]
+"""Can be iterated more than once."""
+
+Outcome = Literal["answered", "empty", "refused", "failed"]
+
+
+class Reply(Record):
+    """One call to a suspect. Anything but `answered` is missing data."""
+
+    prompt: str
+    text: Text = ""
+    outcome: Outcome
+    raw: Text
+    """The provider's body, or the error."""
+    provider_id: Text = ""
+    served_model: Text = ""
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    asked_at: datetime
+    answered_at: datetime
+
+    @property
+    def exchange(self) -> Exchange:
+        return Exchange(prompt=self.prompt, reply=self.text)
+
+
+def tidy(text: str) -> str:
+    """Undo what saving does to text: byte-order marks, line endings, trailing spaces, split accents."""
+    lines = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    return unicodedata.normalize("NFC", "\n".join(line.rstrip() for line in lines)).strip()
+
+
+@dataclass(frozen=True)
+class TranscriptFile:
+    """JSON Lines with `prompt` and `reply`."""
+
+    path: Path
+
+    def __iter__(self) -> Iterator[Exchange]:
+        return read_rows(self.path, Exchange)
+
+
+@dataclass(frozen=True)
+class TextFile:
+    """Plain text, read as replies to no prompt."""
+
+    path: Path
+
+    def __iter__(self) -> Iterator[Exchange]:
+        piece = ""
+        with open_text(self.path) as file:
+            while line := file.readline(PIECE_CHARACTERS):
+                if "\0" in line:
+                    raise not_text(self.path)
+                piece += line.rstrip() + "\n" if line.endswith("\n") else line
+                if len(piece) >= PIECE_CHARACTERS:
+                    yield Exchange(prompt="", reply=piece)
+                    piece = ""
+        yield Exchange(prompt="", reply=piece)

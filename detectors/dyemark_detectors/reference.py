@@ -1,0 +1,63 @@
+"""Our unmarked model, as what it expects each next token to be."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dyemark.errors import DyemarkError
+from dyemark.models.tokenizer import Tokenizer
+from dyemark_detectors.engine_client import EngineClient
+
+if TYPE_CHECKING:
+    from dyemark.models.causal import CausalModel
+
+TOP = 20
+"""vLLM's default cap on logprobs."""
+
+Top = tuple[NDArray[np.int64], NDArray[np.float32]]
+
+
+class Reference(Protocol):
+    name: str
+
+    def top_logprobs(self, tokens: list[int]) -> Top:
+        """The `TOP` likeliest IDs and their logprobs, one row for each token after the first."""
+
+
+class LocalReference:
+    def __init__(self, name: str, tokenizer: Tokenizer) -> None:
+        self.name = name
+        self._tokenizer = tokenizer
+
+    @cached_property
+    def model(self) -> "CausalModel":
+        from dyemark.models.causal import CausalModel
+
+        return CausalModel(self._tokenizer.source, self._tokenizer)
+
+    def top_logprobs(self, tokens: list[int]) -> Top:
+        return self.model.top_logprobs(tokens, TOP)
+
+
+class RemoteReference:
+    def __init__(self, engine: EngineClient, off_directive: str) -> None:
+        self.name = f"{engine.model} at {engine.url}"
+        self._engine = engine
+        self._off = off_directive
+
+    def top_logprobs(self, tokens: list[int]) -> Top:
+        choice = self._engine.complete(self._off, prompt=tokens, max_tokens=1, prompt_logprobs=TOP)
+        try:
+            # A row also lists the token that was written, however unlikely.
+            rows = [
+                sorted(((entry["logprob"], int(token)) for token, entry in row.items()), reverse=True)[:TOP]
+                for row in choice["prompt_logprobs"][1:]
+            ]
+            table = np.array(rows).reshape(len(tokens) - 1, TOP, 2)
+        except (AttributeError, KeyError, TypeError, ValueError):
+            raise DyemarkError(
+                f"{self._engine.url} gave no prompt_logprobs; name the engine itself, not a gateway"
+            ) from None
+        return table[..., 1].astype(np.int64), table[..., 0].astype(np.float32)

@@ -1,0 +1,1 @@
+"""What people and programs touch. It only wires the other packages together."""

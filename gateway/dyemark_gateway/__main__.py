@@ -1,0 +1,3 @@
+from dyemark_gateway.cli import main
+
+main()

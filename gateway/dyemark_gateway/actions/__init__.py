@@ -1,0 +1,1 @@
+"""One file a noun. An action returns records and never prints."""

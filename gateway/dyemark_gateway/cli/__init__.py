@@ -1,0 +1,53 @@
+"""The command line. Each command imports what it needs when it runs, so that start-up stays quick."""
+
+import signal
+import sys
+
+import typer
+
+from dyemark_gateway.cli import detecting, marking, showing
+
+app = typer.Typer(
+    help="Watermark your LLM's replies, then catch the models that were trained on them.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.add_typer(marking.app)
+app.add_typer(detecting.app)
+app.add_typer(showing.app)
+
+_EXTRAS = {"torch": "models", "litellm": "watch", "httpx": "watch", "stamina": "watch", "openai": "watch"}
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="dyemark", standalone_mode=False))
+    except Exception as error:
+        message, status = _explain(error)
+        from dyemark_gateway.cli.output import printable
+
+        print(f"dyemark: {printable(message)}", file=sys.stderr)
+        sys.exit(status)
+
+
+def _explain(error: Exception) -> tuple[str, int]:
+    """One line and an exit status. A fault of our own keeps its traceback."""
+    from pydantic import ValidationError
+    from sqlalchemy.exc import DBAPIError
+
+    from dyemark.errors import DyemarkError, first_fault, first_line
+
+    if isinstance(error, DyemarkError):
+        return str(error), error.exit_status
+    if isinstance(error, ValidationError):
+        return first_fault(error), 2
+    if isinstance(error, typer.TyperException):
+        return f"{error.format_message()} (see --help)", 2
+    if isinstance(error, ModuleNotFoundError):
+        extra = _EXTRAS.get(error.name or "", "all")
+        return f"this needs {error.name}; in dyemark's checkout, run: pip install '.[{extra}]'", 2
+    if isinstance(error, DBAPIError):
+        return f"the database failed ({first_line(error.orig or error)}); check its disk and permissions", 1
+    raise error

@@ -1,0 +1,119 @@
+"""Results on standard output, and progress on standard error."""
+
+import json
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dyemark.progress import Progress
+
+if TYPE_CHECKING:
+    from dyemark.findings import Finding
+    from dyemark.home import Home
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+
+_PLAIN_PROGRESS_SECONDS = 15
+
+
+def open_home() -> "Home":
+    from dyemark.home import Home
+
+    return Home()
+
+
+def printable(text: str) -> str:
+    """One line that can't steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def show(result: Any, as_json: bool, lines: Iterable[str]) -> None:
+    from pydantic_core import to_jsonable_python
+
+    text = json.dumps(to_jsonable_python(result)) if as_json else "\n".join(map(printable, lines))
+    print(text, flush=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str) -> Iterator[str]:
+    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    if len(cells) == 1:
+        yield if_empty
+        return
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+
+
+def chance(finding: "Finding") -> str:
+    """The p-value, even where it is too small for a float."""
+    if finding.log10_p is None:
+        return "none"
+    return f"{finding.p_value:.2g}" if finding.p_value else f"1e{finding.log10_p:.0f}"
+
+
+def describe(finding: "Finding") -> Iterator[str]:
+    yield {
+        "detected": "detected: this text depends on our secret key.",
+        "not_detected": "not_detected: no sign of our key. This is no acquittal.",
+        "inconclusive": f"inconclusive: {finding.reason}.",
+    }[finding.verdict]
+    if finding.calibrated:
+        yield f"  p        {chance(finding)} (detected at {finding.threshold:g} or less), z {finding.z:.1f}"
+    else:
+        yield f"  z        {finding.z:.1f} (detected above {finding.threshold:.1f})"
+        yield "  caution  uncalibrated: this method has no false-alarm rate, and does accuse innocent models"
+    yield f"  method   {finding.method}" + (f", against {finding.reference}" if finding.reference else "")
+    yield f"  tokens   {finding.tokens:,}"
+    yield f"  key      {finding.key}"
+    if finding.decoy_p_values:
+        yield f"  decoys   smallest p {min(finding.decoy_p_values):.2g}"
+    if finding.decoys_detected is not None:
+        yield f"  decoys   {finding.decoys_detected:,} detected"
+    yield f"  finding  {finding.id}"
+
+
+@contextmanager
+def progress() -> Iterator[Progress]:
+    """Bars on a terminal; elsewhere, a line now and then."""
+    if not sys.stderr.isatty():
+        yield _plain_progress()
+        return
+    from rich import progress as bars
+    from rich.console import Console
+
+    columns = (
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TextColumn("{task.fields[count]}"),
+        bars.TimeElapsedColumn(),
+    )
+    with bars.Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as display:
+
+        def report(stage: str, done: int, total: int | None) -> None:
+            if not display.tasks or display.tasks[-1].description != printable(stage):
+                for task in display.task_ids[-1:]:
+                    display.update(task, total=1, completed=1)
+                display.add_task(printable(stage), total=total, count="")
+            display.update(display.task_ids[-1], completed=done, count=_count(done, total))
+
+        yield report
+
+
+def _count(done: int, total: int | None) -> str:
+    return f"{done:,} of {total:,}" if total else f"{done:,}" if done else ""
+
+
+def _plain_progress() -> Progress:
+    last, since = "", time.monotonic()
+
+    def report(stage: str, done: int, total: int | None) -> None:
+        nonlocal last, since
+        if stage != last or time.monotonic() - since > _PLAIN_PROGRESS_SECONDS:
+            last, since = stage, time.monotonic()
+            print(f"{printable(stage)}… {_count(done, total)}".rstrip(), file=sys.stderr, flush=True)
+
+    return report

@@ -1,0 +1,80 @@
+"""From nothing to a caught thief, with a control that never saw the mark."""
+
+import asyncio
+import tempfile
+from pathlib import Path
+
+from dyemark.errors import DyemarkError
+from dyemark.findings import Finding
+from dyemark.home import Home
+from dyemark.marks import Record
+from dyemark.models.training import fine_tune
+from dyemark.progress import Progress
+from dyemark.settings import Layer, Probing
+from dyemark.suspects import Suspect
+from dyemark.transcripts import Exchange, Reply
+from dyemark_detectors import looks
+from dyemark_detectors.client import Client
+from dyemark_detectors.prompts.pools import Pool
+from dyemark_gateway import launcher
+from dyemark_gateway.actions import homes, suspects
+
+TEACHER = "HuggingFaceTB/SmolLM2-135M-Instruct"
+STUDENT = "distilbert/distilgpt2"
+LAYER = Layer(delta=3.0)
+HARVEST = Probing(tokens=14_000, reply_tokens=112, temperature=0.8, concurrency=64, domains=("maths",))
+PROBE = Probing(tokens=5_000, reply_tokens=96, concurrency=64, domains=("general", "code"))
+EPOCHS = 2
+
+
+class Result(Record):
+    student: Finding
+    control: Finding
+
+
+def run(progress: Progress) -> Result:
+    with tempfile.TemporaryDirectory(prefix="dyemark-demo-") as folder:
+        home = Home(Path(folder), environment={})
+        homes.init(home, TEACHER, [LAYER])
+
+        told = _labelled(progress, "Student")
+        told("Starting LiteLLM and the engine", 0, None)
+        with launcher.up(home) as stack:
+            harvest = _harvest(home, stack.addresses.gateway_url, stack.addresses.gateway_key, told)
+        student = _train_and_probe(home, "student", harvest, told)
+
+        told = _labelled(progress, "Control")
+        told("Starting the same model, unmarked", 0, None)
+        with launcher.start_unmarked_engine(TEACHER, home.run_folder / "unmarked.log") as engine:
+            harvest = _harvest(home, f"{engine.wait_until_ready().url}/v1", None, told)
+        return Result(student=student, control=_train_and_probe(home, "control", harvest, told))
+
+
+def _labelled(progress: Progress, label: str) -> Progress:
+    return lambda stage, done, total: progress(f"{label}: {stage}", done, total)
+
+
+def _harvest(home: Home, url: str, api_key: str | None, progress: Progress) -> list[Exchange]:
+    """Play the thief: ask over HTTP, and keep the replies."""
+    client = Client(Suspect(name="teacher", model=TEACHER, url=url), HARVEST, api_key)
+    replies: dict[int, Reply] = {}
+    work = looks.collect(
+        client.ask,
+        Pool.read().plan("demo", HARVEST.domains),
+        HARVEST,
+        home.tokenizer,
+        replies.__setitem__,
+        lambda _, done, total: progress("Harvesting tokens", done, total),
+    )
+    if shortfall := asyncio.run(work):
+        raise DyemarkError(f"the harvest fell short: {shortfall} ({replies[0].raw[:200]})")
+    return [reply.exchange for reply in replies.values() if reply.outcome == "answered"]
+
+
+def _train_and_probe(home: Home, name: str, harvest: list[Exchange], progress: Progress) -> Finding:
+    folder = home.path / name
+    fine_tune(STUDENT, harvest, folder, EPOCHS, progress)
+    progress("Serving the trained model", 0, None)
+    with launcher.start_unmarked_engine(str(folder), home.run_folder / f"{name}.log") as engine:
+        suspects.add(home, Suspect(name=name, model=str(folder), url=f"{engine.wait_until_ready().url}/v1"))
+        return suspects.probe(home, name, PROBE, progress=progress)

@@ -1,0 +1,120 @@
+"""`dyemark up`: a LiteLLM proxy with our hook, an engine, and the control API."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+import yaml
+
+from dyemark import directive
+from dyemark.home import HOME_VARIABLE, Home
+from dyemark.keys import SECRET_VARIABLE
+from dyemark.marks import Record
+from dyemark.settings import api_key_from
+from dyemark_gateway import api
+from dyemark_gateway.actions import engines
+from dyemark_gateway.services import HOST, Service, free_port, listen
+
+
+class Addresses(Record):
+    gateway_url: str
+    gateway_key: str
+    model: str
+    engine_url: str
+    control_url: str
+
+
+@dataclass(frozen=True)
+class Stack:
+    addresses: Addresses
+    services: list[Service]
+
+
+@contextmanager
+def up(home: Home, port: int | None = None, control_port: int | None = None) -> Iterator[Stack]:
+    """Everything is ready when this yields, and gone when it returns."""
+    settings, secret = home.settings, home.secret
+    with ExitStack() as stack:
+        control = stack.enter_context(listen(control_port))
+        # Held until the other ports are chosen, so that no two are the same.
+        with listen(port) as reserved:
+            port, engine_port = reserved.getsockname()[1], free_port()
+        home.house_keys()  # refuses another tokenizer
+        services = []
+        if settings.engine:
+            engines.require_marking(home, engines.connect(home, settings.engine))
+            engine_url, engine_key = settings.engine.url, api_key_from(settings.engine.api_key_env)
+        home.run_folder.mkdir(mode=0o700, exist_ok=True)
+        if not settings.engine:
+            services.append(stack.enter_context(start_engine(home, engine_port)))
+            engine_url, engine_key = f"{services[0].url}/v1", secret.api_key("engine")
+
+        config = proxy_config(settings.model, engine_url)
+        keys = {"DYEMARK_ENGINE_KEY": engine_key, "LITELLM_MASTER_KEY": secret.api_key("gateway")}
+        proxy = stack.enter_context(start_proxy(home, config, int(port), keys))
+
+        server = uvicorn.Server(uvicorn.Config(api.create_app(home), log_level="warning"))
+        thread = threading.Thread(target=server.run, args=([control],), daemon=True)
+        thread.start()
+        stack.callback(thread.join, 5)
+        stack.callback(setattr, server, "should_exit", True)
+
+        for engine in services:
+            engine.wait_until_ready()
+        proxy.wait_until_ready("/health/liveliness")
+        addresses = Addresses(
+            gateway_url=f"{proxy.url}/v1",
+            gateway_key=secret.api_key("gateway"),
+            model=settings.model,
+            engine_url=engine_url,
+            control_url=f"http://{HOST}:{control.getsockname()[1]}",
+        )
+        yield Stack(addresses, [*services, proxy])
+
+
+def start_engine(home: Home, port: int) -> Service:
+    environment = {
+        SECRET_VARIABLE: home.secret.material.hex(),
+        directive.FALLBACK_VARIABLE: directive.seal(home.secret, home.house_marks()),
+    }
+    arguments = ["dyemark_middleware.engine", home.model_source, home.settings.model, str(port)]
+    return Service("engine", arguments, port, home.run_folder / "engine.log", environment)
+
+
+def start_unmarked_engine(source: str, log: Path) -> Service:
+    port = free_port()
+    return Service("engine", ["dyemark_gateway", "serve", source, "--port", str(port)], port, log)
+
+
+def proxy_config(model: str, engine_url: str) -> dict[str, Any]:
+    deployment = {
+        "model_name": model,
+        "litellm_params": {
+            "model": f"hosted_vllm/{model}",
+            "api_base": engine_url,
+            "api_key": "os.environ/DYEMARK_ENGINE_KEY",
+        },
+        "model_info": {"dyemark": True},
+    }
+    return {
+        "model_list": [deployment],
+        "litellm_settings": {"callbacks": ["dyemark_middleware.hook.callback"]},
+    }
+
+
+def start_proxy(home: Home, config: dict[str, Any], port: int, environment: dict[str, str]) -> Service:
+    path = home.run_folder / "litellm.yaml"
+    path.write_text(yaml.safe_dump(config, sort_keys=False), "utf-8")
+    environment = {
+        HOME_VARIABLE: str(home.path),
+        SECRET_VARIABLE: home.given_secret,
+        "LITELLM_MODE": "PRODUCTION",
+        "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+        **environment,
+    }
+    arguments = ["litellm.proxy.proxy_cli", "--config", str(path), "--host", HOST, "--port", str(port)]
+    return Service("gateway", arguments, port, home.run_folder / "gateway.log", environment)
