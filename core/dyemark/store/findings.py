@@ -35,7 +35,7 @@ def count_findings(database: Engine) -> list[tuple[str, str, str, int]]:
     """Origin, method, verdict, and how many."""
     labels = findings.c.origin, findings.c.method, findings.c.verdict
     with database.connect() as connection:
-        return list(connection.execute(select(*labels, func.count()).group_by(*labels)).tuples())
+        return [tuple(row) for row in connection.execute(select(*labels, func.count()).group_by(*labels))]
 
 
 def _find(database: Engine, *conditions: ColumnElement[bool]) -> list[Finding]:

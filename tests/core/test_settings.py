@@ -1,0 +1,48 @@
+import pytest
+
+from dyemark.errors import InputError
+from dyemark.settings import Layer, load_settings
+
+
+def load(tmp_path, text):
+    (tmp_path / "dyemark.yaml").write_bytes(text.encode())
+    return load_settings(tmp_path / "dyemark.yaml")
+
+
+def test_the_default_mark_is_gentle(tmp_path):
+    assert load(tmp_path, "model: m").marks == (Layer(scheme="unigram", gamma=0.25, delta=1),)
+
+
+def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
+    text = "model: m\nmarks:\n  - scheme: kgw\n"
+    assert load(tmp_path, "\ufeff" + text.replace("\n", "  \r\n")) == load(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "the file is empty"),
+        ("# nothing", "holds no settings"),
+        ("- a", "holds no settings"),
+        ("model: [", "correct the YAML"),
+        ("model: \0", "correct the YAML"),
+        ("model: a\nmodel: b", ":2: model is set twice"),
+        ("marks: [{delta: 1}]", "model: this field is missing"),
+        ("model: m\nmraks: []", "mraks: unknown field"),
+        ("model: m\nmarks: []", "marks: "),
+        ("model: m\nmarks: [{scheme: gumbel}]", "marks.0.scheme: no such scheme; write unigram or kgw"),
+        ("model: m\nmarks: [{gamma: 0.3}]", "marks.0.gamma: must be a multiple of 1/256"),
+        ("model: m\nmarks: [{delta: 0}]", "marks.0.delta: Input should be greater than 0"),
+        ("model: m\nmarks: [{delta: .nan}]", "marks.0.delta"),
+        ("model: m\nmarks: [{delta: 1}, {delta: 2}]", "same scheme and gamma"),
+        ("model: m\nengine: {url: 'localhost:8000'}", "engine.url: not an HTTP address"),
+        ("model: m\nengine: {url: 'http://me:hunter2@host'}", "holds a login"),
+        ("model: m\nengine: {url: 'http://host', api_key_env: sk-hunter2}", "not its value"),
+    ],
+)
+def test_a_wrong_setting_is_named_in_one_line(tmp_path, text, message):
+    with pytest.raises(InputError) as caught:
+        load(tmp_path, text)
+    assert message in str(caught.value)
+    assert "\n" not in str(caught.value)
+    assert "hunter2" not in str(caught.value)
