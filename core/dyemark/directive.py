@@ -2,6 +2,7 @@
 
 import base64
 import os
+import re
 from collections.abc import Sequence
 
 from cryptography.exceptions import InvalidTag
@@ -16,6 +17,7 @@ PREFIX = "dm1."
 MAX_LENGTH = 4096
 
 _NONCE_BYTES = 12
+_SPELLING = re.compile(re.escape(PREFIX) + r"[\w=-]{16,}")
 
 
 class _Payload(Record):
@@ -42,3 +44,8 @@ def unseal(secret: Secret, directive: object) -> tuple[Mark, ...] | None:
         return _Payload.model_validate_json(payload).marks
     except (InvalidTag, ValueError):
         return None
+
+
+def redact(text: str) -> str:
+    """Whoever reaches the engine can replay a directive, so none may stay in an error or a log."""
+    return _SPELLING.sub("[directive]", text)

@@ -16,20 +16,27 @@ Row = TypeVar("Row", bound=BaseModel)
 
 
 @contextmanager
-def open_text(path: Path) -> Iterator[TextIO]:
-    """Open UTF-8 text, with or without a byte-order mark, and with any line endings."""
+def require_file(path: Path) -> Iterator[None]:
+    """Around the reading of a file, which must hold something."""
     try:
         if not path.is_file():
             cause = "not a regular file" if path.exists() else "no such file"
             raise InputError(f"{path}: {cause}; give the path of a saved file")
         if path.stat().st_size == 0:
             raise InputError(f"{path}: the file is empty; save it again with its contents")
-        with path.open(encoding="utf-8-sig") as file:
+        yield
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; check the path and its permissions") from None
+
+
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """Open UTF-8 text, with or without a byte-order mark, and with any line endings."""
+    try:
+        with require_file(path), path.open(encoding="utf-8-sig") as file:
             yield file
     except UnicodeDecodeError:
         raise not_text(path) from None
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; check the path and its permissions") from None
 
 
 def not_text(path: Path) -> InputError:

@@ -9,12 +9,14 @@ from sqlalchemy import Engine
 
 from dyemark.errors import InputError
 from dyemark.files import open_text
+from dyemark.keyring import Keyring, StoredKey, find_key, require_secret
 from dyemark.keys import SECRET_VARIABLE, Key, Secret
 from dyemark.marks import Mark
 from dyemark.models.tokenizer import Tokenizer
-from dyemark.settings import Settings, load_settings
+from dyemark.settings import Settings, load_settings, required
 from dyemark.store import open_database
-from dyemark.store.keys import StoredKey, list_keys
+from dyemark.store.keys import list_keys
+from dyemark.store.ledger import have_marked
 
 HOME_VARIABLE = "DYEMARK_HOME"
 
@@ -28,6 +30,8 @@ class Home:
         self.secret_file = self.path / "dyemark.secret"
         self.database_file = self.path / "dyemark.db"
         self.run_folder = self.path / "run"
+        self.gateway_file = self.run_folder / "gateway.url"
+        """There while `up` runs."""
 
     @cached_property
     def settings(self) -> Settings:
@@ -46,11 +50,21 @@ class Home:
         with open_text(self.secret_file) as file:
             return Secret.parse(file.read(), str(self.secret_file))
 
+    @property
+    def database_place(self) -> Path | str:
+        if variable := self.settings.database_url_env:
+            return required(variable, "the URL of dyemark's PostgreSQL database")
+        if not (self.database_file.is_file() and self.database_file.stat().st_size):
+            raise InputError(f"{self.database_file} is missing or empty; restore it from a backup")
+        return self.database_file
+
     @cached_property
     def database(self) -> Engine:
-        if self.settings and not (self.database_file.is_file() and self.database_file.stat().st_size):
-            raise InputError(f"{self.database_file} is missing or empty; restore it from a backup")
-        return open_database(self.database_file)
+        return open_database(self.database_place)
+
+    @property
+    def spool_folder(self) -> Path:
+        return self.path / self.settings.spool.folder
 
     @property
     def model_source(self) -> str:
@@ -64,34 +78,39 @@ class Home:
     def stored_keys(self) -> list[StoredKey]:
         """Every key, oldest first, once its commitment has shown that this is the right secret."""
         stored = list_keys(self.database)
-        for key in stored:
-            if self.secret.key(key.spec).commitment(key.plan) != key.commitment:
-                raise InputError(
-                    f"key {key.spec.id} was made from another master secret; "
-                    f"restore that one to {self.secret_file}, and check {SECRET_VARIABLE}"
-                )
+        require_secret(self.secret, [key for key in stored if key.role == "house"])
         return stored
 
+    def keyring(self) -> Keyring:
+        return Keyring.of(self.secret, self.stored_keys())
+
     def house_marks(self) -> list[Mark]:
-        """What the settings ask for: each layer under the newest house key that fits it."""
-        newest = {(key.spec.scheme, key.spec.gamma): key.spec for key in self.stored_keys()}
-        marks = []
+        """What a request gets when no rule matches it."""
+        keyring, marks = self.keyring(), []
         for layer in self.settings.marks:
-            if (spec := newest.get((layer.scheme, layer.gamma))) is None:
+            if (key := keyring.stored(layer)) is None:
                 raise InputError(
                     f"marks: {layer.scheme} with gamma {layer.gamma} has no key; run `dyemark keys create`"
                 )
-            marks.append(Mark(key=spec, delta=layer.delta))
+            marks.append(Mark(key=key.spec, delta=layer.delta))
         return marks
 
     def house_keys(self, ids: Sequence[str] = ()) -> list[Key]:
-        """The keys that are named, or else those in use, checked against our model's tokenizer."""
-        known = {key.spec.id: key.spec for key in self.stored_keys()}
-        specs = []
-        for name in dict.fromkeys(ids or [mark.key.id for mark in self.house_marks()]):
-            if name not in known:
-                raise InputError(f"there is no key {name}; see `dyemark keys list`")
-            specs.append(known[name])
+        """The keys that are named, or else all house keys that may have marked this model's replies."""
+        stored = self.stored_keys()
+        specs = [find_key(stored, name).spec for name in dict.fromkeys(ids)]
+        if not ids:
+            specs = [mark.key for mark in self.house_marks()]
+            house = [
+                key for key in stored if key.role == "house" and key.spec.tokenizer == specs[0].tokenizer
+            ]
+            wanted = {(layer.scheme, layer.gamma) for layer in self.settings.house_layers}
+            used = have_marked(self.database, [key.id for key in house])
+            specs += [
+                key.spec
+                for key in house
+                if key.spec not in specs and (key.id in used or (key.spec.scheme, key.spec.gamma) in wanted)
+            ]
         for spec in specs:
             if spec.tokenizer != self.tokenizer.fingerprint:
                 raise InputError(

@@ -64,10 +64,15 @@ class Secret:
     def key(self, spec: KeySpec) -> Key:
         return Key(spec, self.derive(f"seed/{spec.canonical().decode()}", SEED_BYTES))
 
-    def house_spec(self, scheme: str, gamma: float, tokenizer: str) -> KeySpec:
-        """The ID is derived too, so the secret alone brings a house key back if the database is lost."""
-        tag = self.derive(f"id/house/0/{scheme}/{gamma}/{tokenizer}", 6).hex()
-        return KeySpec(id=f"house-{scheme}-{tag}", scheme=scheme, gamma=gamma, tokenizer=tokenizer)
+    def spec(
+        self, scheme: str, gamma: float, tokenizer: str, epoch: int = 0, customer: str | None = None
+    ) -> KeySpec:
+        """The ID is derived too: gateway workers agree on it without the database, and outlive its loss."""
+        role, suffix = ("house", "") if customer is None else ("customer", f"/{customer}")
+        tag = self.derive(
+            f"id/{role}/{epoch}/{scheme}/{gamma}/{tokenizer}{suffix}", 10 if suffix else 6
+        ).hex()
+        return KeySpec(id=f"{role}-{scheme}-{tag}", scheme=scheme, gamma=gamma, tokenizer=tokenizer)
 
     def api_key(self, service: str) -> str:
         """The bearer token of a service that `dyemark up` starts."""

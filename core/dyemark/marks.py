@@ -11,6 +11,8 @@ GAMMA_DIGITS = 8
 MAX_LAYERS = 4
 DIRECTIVE_FIELD = "dyemark"
 """Where a request's marks travel, inside its `vllm_xargs`."""
+DEPLOYMENT_FLAG = "dyemark"
+"""A LiteLLM deployment is protected when its `model_info` sets this."""
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 import yaml
-from pydantic import AfterValidator, Field, ValidationError, field_validator
+from pydantic import AfterValidator, Field, ValidationError
 
 from dyemark.errors import InputError, first_fault, first_line
 from dyemark.files import open_text
-from dyemark.marks import MAX_LAYERS, Delta, Gamma, Record, SchemeName
+from dyemark.marks import Record
+from dyemark.policy import HouseLayers, Layer, Policy
 
 
 def _http(url: str) -> str:
@@ -35,22 +36,28 @@ Variable = Annotated[str, AfterValidator(_variable)]
 
 def api_key_from(variable: str | None) -> str:
     """Without a variable, a placeholder: given none, LiteLLM would send the environment's OpenAI key."""
-    if variable is None:
-        return "none"
+    return "none" if variable is None else required(variable, "the endpoint's API key")
+
+
+def required(variable: str, meaning: str) -> str:
     if not (value := os.environ.get(variable, "").strip()):
-        raise InputError(f"{variable} is not set; export it with the endpoint's API key")
+        raise InputError(f"{variable} is not set; export it with {meaning}")
     return value
 
 
-class Layer(Record):
-    scheme: SchemeName = "unigram"
-    gamma: Gamma = 0.25
-    delta: Delta = 1.0
-
-
-class Engine(Record):
+class Endpoint(Record):
     url: Url
     api_key_env: Variable | None = None
+
+
+class Spooling(Record):
+    folder: str = "spool"
+    max_rows: int = Field(200_000, ge=1)
+
+
+class Metrics(Record):
+    host: str = "127.0.0.1"
+    port: int = Field(ge=1, le=65535)
 
 
 class Probing(Record):
@@ -65,20 +72,22 @@ class Probing(Record):
 class Settings(Record):
     model: str = Field(min_length=1)
     model_path: str | None = None
-    marks: tuple[Layer, ...] = Field((Layer(),), min_length=1, max_length=MAX_LAYERS)
-    engine: Engine | None = None
+    marks: HouseLayers = (Layer(),)
+    policy: Policy = Policy()
+    database_url_env: Variable | None = None
+    spool: Spooling = Spooling()
+    hook_metrics: Metrics | None = None
+    engine: Endpoint | None = None
+    gateway: Endpoint | None = None
     probing: Probing = Probing()
     anchors: tuple[str, ...] = Field(
         ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"), min_length=1
     )
 
-    @field_validator("marks")
-    @classmethod
-    def _distinct(cls, marks: tuple[Layer, ...]) -> tuple[Layer, ...]:
-        # Two such layers would share a key, and the test needs every cell's bit to be independent.
-        if len({(mark.scheme, mark.gamma) for mark in marks}) < len(marks):
-            raise ValueError("two layers have the same scheme and gamma; keep one and raise its delta")
-        return marks
+    @property
+    def house_layers(self) -> list[Layer]:
+        """Every layer that some request could get, the default ones first."""
+        return [*self.marks, *(layer for rule in self.policy.rules for layer in rule.marks or ())]
 
 
 class _Loader(yaml.SafeLoader):

@@ -1,5 +1,7 @@
 """Our unmarked model, as what it expects each next token to be."""
 
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
@@ -25,6 +27,9 @@ class Reference(Protocol):
     def top_logprobs(self, tokens: list[int]) -> Top:
         """The `TOP` likeliest IDs and their logprobs, one row for each token after the first."""
 
+    def answer(self, prompts: Sequence[str], max_tokens: int) -> Iterator[tuple[str, str]]:
+        """Each prompt with a reply at temperature 1, in any order."""
+
 
 class LocalReference:
     def __init__(self, name: str, tokenizer: Tokenizer) -> None:
@@ -40,12 +45,28 @@ class LocalReference:
     def top_logprobs(self, tokens: list[int]) -> Top:
         return self.model.top_logprobs(tokens, TOP)
 
+    def answer(self, prompts: Sequence[str], max_tokens: int) -> Iterator[tuple[str, str]]:
+        from dyemark.models.decoding import Sampling, answer
+
+        return answer(self.model, prompts, Sampling(max_tokens), seed=0)
+
 
 class RemoteReference:
-    def __init__(self, engine: EngineClient, off_directive: str) -> None:
+    def __init__(self, engine: EngineClient, off_directive: str, tokenizer: Tokenizer) -> None:
         self.name = f"{engine.model} at {engine.url}"
         self._engine = engine
         self._off = off_directive
+        self._tokenizer = tokenizer
+
+    def answer(self, prompts: Sequence[str], max_tokens: int) -> Iterator[tuple[str, str]]:
+        framed = [self._tokenizer.encode_chat([{"role": "user", "content": prompt}]) for prompt in prompts]
+
+        def complete(tokens: list[int], seed: int) -> str:
+            fields = {"max_tokens": max_tokens, "temperature": 1, "top_p": 1, "top_k": 0, "seed": seed}
+            return str(self._engine.complete(self._off, prompt=tokens, **fields)["text"])
+
+        with ThreadPoolExecutor(16) as pool:
+            yield from zip(prompts, pool.map(complete, framed, range(len(framed))), strict=True)
 
     def top_logprobs(self, tokens: list[int]) -> Top:
         choice = self._engine.complete(self._off, prompt=tokens, max_tokens=1, prompt_logprobs=TOP)

@@ -6,27 +6,30 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from sqlalchemy.exc import SQLAlchemyError
 
 from dyemark.home import Home
-from dyemark.store.keys import list_keys
+from dyemark.store.keys import keys_version
+from dyemark_gateway.actions import ledger
 from dyemark_gateway.metrics import FindingsCollector
+from dyemark_middleware.metrics import HookCollector
 
 
 def create_app(home: Home) -> FastAPI:
     app = FastAPI(title="dyemark")
     registry = CollectorRegistry()
     registry.register(FindingsCollector(home.database))
+    registry.register(HookCollector(ledger.open_spool(home)))
 
     @app.get("/healthz")
     def healthz() -> Response:
         """200 while the database answers, and 503 otherwise."""
         try:
-            list_keys(home.database)
+            keys_version(home.database)
         except SQLAlchemyError:
             return JSONResponse({"status": "the database does not answer"}, 503)
         return JSONResponse({"status": "ok"})
 
     @app.get("/metrics")
     def metrics() -> Response:
-        """Findings, for Prometheus."""
+        """Findings and marking, for Prometheus."""
         return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
     return app

@@ -9,8 +9,9 @@ from dyemark.findings import Finding
 from dyemark.home import Home
 from dyemark.marks import Record
 from dyemark.models.training import fine_tune
+from dyemark.policy import Layer
 from dyemark.progress import Progress
-from dyemark.settings import Layer, Probing
+from dyemark.settings import Probing
 from dyemark.suspects import Suspect
 from dyemark.transcripts import Exchange, Reply
 from dyemark_detectors import looks

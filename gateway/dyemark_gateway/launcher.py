@@ -13,10 +13,10 @@ import yaml
 from dyemark import directive
 from dyemark.home import HOME_VARIABLE, Home
 from dyemark.keys import SECRET_VARIABLE
-from dyemark.marks import Record
+from dyemark.marks import DEPLOYMENT_FLAG, Record
 from dyemark.settings import api_key_from
 from dyemark_gateway import api
-from dyemark_gateway.actions import engines
+from dyemark_gateway.actions import engines, keys
 from dyemark_gateway.services import HOST, Service, free_port, listen
 
 
@@ -54,8 +54,8 @@ def up(home: Home, port: int | None = None, control_port: int | None = None) -> 
             engine_url, engine_key = f"{services[0].url}/v1", secret.api_key("engine")
 
         config = proxy_config(settings.model, engine_url)
-        keys = {"DYEMARK_ENGINE_KEY": engine_key, "LITELLM_MASTER_KEY": secret.api_key("gateway")}
-        proxy = stack.enter_context(start_proxy(home, config, int(port), keys))
+        api_keys = {"DYEMARK_ENGINE_KEY": engine_key, "LITELLM_MASTER_KEY": secret.api_key("gateway")}
+        proxy = stack.enter_context(start_proxy(home, config, int(port), api_keys))
 
         server = uvicorn.Server(uvicorn.Config(api.create_app(home), log_level="warning"))
         thread = threading.Thread(target=server.run, args=([control],), daemon=True)
@@ -73,13 +73,15 @@ def up(home: Home, port: int | None = None, control_port: int | None = None) -> 
             engine_url=engine_url,
             control_url=f"http://{HOST}:{control.getsockname()[1]}",
         )
+        home.gateway_file.write_text(addresses.gateway_url)
+        stack.callback(home.gateway_file.unlink, missing_ok=True)
         yield Stack(addresses, [*services, proxy])
 
 
 def start_engine(home: Home, port: int) -> Service:
     environment = {
         SECRET_VARIABLE: home.secret.material.hex(),
-        directive.FALLBACK_VARIABLE: directive.seal(home.secret, home.house_marks()),
+        directive.FALLBACK_VARIABLE: keys.fallback(home),
     }
     arguments = ["dyemark_middleware.engine", home.model_source, home.settings.model, str(port)]
     return Service("engine", arguments, port, home.run_folder / "engine.log", environment)
@@ -98,7 +100,7 @@ def proxy_config(model: str, engine_url: str) -> dict[str, Any]:
             "api_base": engine_url,
             "api_key": "os.environ/DYEMARK_ENGINE_KEY",
         },
-        "model_info": {"dyemark": True},
+        "model_info": {DEPLOYMENT_FLAG: True},
     }
     return {
         "model_list": [deployment],
@@ -106,8 +108,10 @@ def proxy_config(model: str, engine_url: str) -> dict[str, Any]:
     }
 
 
-def start_proxy(home: Home, config: dict[str, Any], port: int, environment: dict[str, str]) -> Service:
-    path = home.run_folder / "litellm.yaml"
+def start_proxy(
+    home: Home, config: dict[str, Any], port: int, environment: dict[str, str], name: str = "gateway"
+) -> Service:
+    path = home.run_folder / f"{name}.yaml"
     path.write_text(yaml.safe_dump(config, sort_keys=False), "utf-8")
     environment = {
         HOME_VARIABLE: str(home.path),
@@ -117,4 +121,4 @@ def start_proxy(home: Home, config: dict[str, Any], port: int, environment: dict
         **environment,
     }
     arguments = ["litellm.proxy.proxy_cli", "--config", str(path), "--host", HOST, "--port", str(port)]
-    return Service("gateway", arguments, port, home.run_folder / "gateway.log", environment)
+    return Service(name, arguments, port, home.run_folder / f"{name}.log", environment)

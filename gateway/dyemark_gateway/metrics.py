@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import Engine
+from sqlalchemy.exc import SQLAlchemyError
 
 from dyemark.findings import Finding
 from dyemark.store.findings import count_findings, latest_findings
@@ -21,6 +22,15 @@ class FindingsCollector(Collector):
         self._database = database
 
     def collect(self) -> Iterator[Metric]:
+        """An outage must not fail the scrape, which also carries the ledger's backlog."""
+        try:
+            families = list(self._findings())
+        except SQLAlchemyError:
+            families = []
+        yield from families
+        yield GaugeMetricFamily("dyemark_database_up", "1 if the database answered.", value=bool(families))
+
+    def _findings(self) -> Iterator[Metric]:
         total = CounterMetricFamily(
             "dyemark_findings", "Findings made.", labels=("origin", "method", "verdict")
         )

@@ -1,1 +1,1 @@
-"""The request path: the LiteLLM hook, the marking kernel and the embedded engine."""
+"""The request path: the LiteLLM hook, the vLLM plugin, the marking kernels and the embedded engine."""

@@ -1,9 +1,31 @@
-"""What a client may not do to a request for a protected model."""
+"""What a client may not do to a request whose reply is marked."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Literal
 
 from dyemark.errors import InputError
 from dyemark.marks import DIRECTIVE_FIELD
+from dyemark_middleware.deployments import Deployment
+
+CALL_TYPES = frozenset(
+    {
+        "acompletion",
+        "agenerate_content",
+        "agenerate_content_stream",
+        "aanthropic_messages",
+        "anthropic_messages",
+        "aresponses",
+        "atext_completion",
+        "responses",
+    }
+)
+"""LiteLLM's calls that can be marked. All others are refused, but for `IDLE_CALL_TYPES`."""
+IDLE_CALL_TYPES = frozenset({"acancel_responses", "adelete_responses", "aget_responses", "alist_input_items"})
+
+PATHS = ("/completions", "/responses", "/messages")
+"""The engine's routes that take a directive."""
+IDLE_PATHS = ("/tokenize", "/detokenize", "/count_tokens", "/input_tokens", "/cancel")
+"""Those that don't run the model."""
 
 REFUSED = (
     "allowed_token_ids",
@@ -16,18 +38,96 @@ REFUSED = (
     "use_beam_search",
 )
 """These read out the green list, return the unmarked distribution, or go around the mark."""
+_LOGPROBS_INCLUDE = "message.output_text.logprobs"
 
-STRIPPED = ("additional_drop_params", "allowed_openai_params", "extra_body", "litellm_params", "vllm_xargs")
-"""These could drop or replace the directive on its way through LiteLLM."""
+_CACHE_KEYS = ("cache_key", "preset_cache_key")
+
+_OPERATORS_OWN = (
+    "api_type",
+    "azure",
+    "deployment_id",
+    "litellm_credential_name",
+    "litellm_params",
+    "rust",
+    "use_litellm_proxy",
+    "vllm_xargs",
+    *_CACHE_KEYS,
+)
+"""These choose another transport or cache entry, so only the deployment's own values count."""
+
+Reason = Literal["field", "route", "engine", "fault", "doctor"]
 
 
-def with_directive(request: dict[str, Any], directive: str) -> dict[str, Any]:
-    """A copy of the request that carries the directive. LiteLLM reuses the original for a fallback."""
-    body = request.get("extra_body") or {}
-    if not isinstance(body, dict):
-        raise InputError("extra_body: must be an object")
-    for name in REFUSED:
-        if any(fields.get(name) is not None and fields[name] is not False for fields in (request, body)):
-            raise InputError(f"{name}: not available for this model; leave it out")
-    request, body = ({k: v for k, v in fields.items() if k not in STRIPPED} for fields in (request, body))
-    return request | {"extra_body": body | {"vllm_xargs": {DIRECTIVE_FIELD: directive}}}
+class Refusal(InputError):
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(f"dyemark: {message}")
+        self.reason = reason
+
+
+def refuse_route(name: object) -> Refusal:
+    return Refusal(
+        "route", f"{name}: not available for this model; use chat completions, responses or messages"
+    )
+
+
+def drop_cache_keys(request: dict[str, Any]) -> None:
+    """With these, a request for any model would read and write any tenant's cached reply."""
+    fallbacks = [request.get(f"{kind}fallbacks") for kind in ("", "context_window_", "content_policy_")]
+    places = [request, request.get("litellm_params"), *fallbacks]
+    while places:
+        if isinstance(place := places.pop(), list):
+            places += place
+        elif isinstance(place, dict):
+            for name in _CACHE_KEYS:
+                place.pop(name, None)
+            if place is not request:
+                places += place.values()
+
+
+def check_fields(fields: Mapping[str, Any]) -> None:
+    """An empty or false value asks for nothing, and SDKs send such values unasked."""
+    named = [name for name in REFUSED if fields.get(name)]
+    if isinstance(included := fields.get("include"), list) and _LOGPROBS_INCLUDE in included:
+        named.append(f"include {_LOGPROBS_INCLUDE}")
+    if named:
+        raise Refusal("field", f"{named[0]}: not available for this model; leave it out")
+
+
+def check_model(body: Mapping[str, Any], routed: str) -> None:
+    """Models can share an address, and a client could name a marked one in a request for another."""
+    if not f"/{routed}".endswith(f"/{body.get('model')}"):
+        raise Refusal("field", "extra_body.model: not available for this model; leave it out")
+
+
+def check_call(call: Mapping[str, Any], call_type: str | None, deployment: Deployment) -> None:
+    if call_type not in CALL_TYPES:
+        raise refuse_route(call_type)
+    if not isinstance(body := call.get("extra_body") or {}, dict):
+        raise Refusal("field", "extra_body: must be an object")
+    check_fields(call)
+    check_fields(body)
+    for name in "api_base", "base_url":
+        if call.get(name) not in (None, deployment.params.get(name), deployment.connection["api_base"]):
+            raise Refusal("field", f"{name}: not available for this model; leave it out")
+
+
+def tagged(call: Mapping[str, Any], deployment: Deployment, tag: str) -> dict[str, Any]:
+    """A copy, since LiteLLM reuses the original for a fallback.
+
+    The tag splits the response cache by marks. The wire replaces it with the directive; and because it is
+    nested, vLLM would refuse a request that had missed the wire.
+    """
+    result = {name: value for name, value in call.items() if name not in _OPERATORS_OWN}
+    result |= {name: deployment.params[name] for name in _OPERATORS_OWN if name in deployment.params}
+    if call.get("custom_llm_provider"):
+        result["custom_llm_provider"] = deployment.connection["custom_llm_provider"]
+    body = {k: v for k, v in (call.get("extra_body") or {}).items() if k not in _OPERATORS_OWN}
+    return result | {"extra_body": body | {"vllm_xargs": {DIRECTIVE_FIELD: {"tag": tag}}}}
+
+
+def final_body(body: dict[str, Any], deployment: Deployment) -> dict[str, Any]:
+    """The request in the engine's own dialect, once LiteLLM has merged and translated all that it will."""
+    check_fields(body)
+    # To vLLM, `logprobs: 0` asks for those of the chosen tokens.
+    kept = {name: value for name, value in body.items() if name not in REFUSED}
+    return kept | {"vllm_xargs": (deployment.params.get("extra_body") or {}).get("vllm_xargs")}

@@ -1,6 +1,7 @@
 """The marking step on a CPU: one pass over the logits for every two layers."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -9,21 +10,9 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from dyemark.bits import GROUP, Words, green_words
-
-
-class Table(NamedTuple):
-    """The marks of every slot. Axes are [slot] or [slot, layer]."""
-
-    layers: NDArray[np.int32]
-    """How many layers are in use; 0 for an unmarked request."""
-    neutral: NDArray[np.float32]
-    """The bias of special tokens."""
-    seeds: Words
-    steps: NDArray[np.int32]
-    deltas: NDArray[np.float32]
-    contextual: NDArray[np.bool_]
-    words: Words
-    """The green list of a layer without context, which never changes; scratch space for the others."""
+from dyemark.marks import MAX_LAYERS
+from dyemark_middleware.directives import Layers
+from dyemark_middleware.slots import Slots, Table
 
 
 @intrinsic
@@ -69,21 +58,22 @@ def _add_two_layers(
 
 
 @njit(cache=True, nogil=True)
-def mark(
+def _mark(
     logits: NDArray[np.float32],
     slots: NDArray[np.int64],
     previous: NDArray[np.int64],
     table: Table,
+    lists: Words,
     special: NDArray[np.int64],
 ) -> None:
     """Bias `logits[i]` in place, by the marks in `slots[i]`, after the token `previous[i]`."""
-    groups = np.arange(table.words.shape[3]).astype(np.uint32)
+    groups = np.arange(lists.shape[3]).astype(np.uint32)
     contexts = np.empty_like(groups)
     for i, slot in enumerate(slots):
-        count = table.layers[slot]
+        count = table.layers[slot] if slot >= 0 else 0
         if count == 0:
             continue
-        row, words, deltas = logits[i], table.words[slot], table.deltas[slot]
+        row, words, deltas = logits[i], lists[slot], table.deltas[slot]
         for layer in range(count):
             if table.contextual[slot, layer]:
                 contexts[:] = previous[i]
@@ -96,3 +86,29 @@ def mark(
             _add_two_layers(row, words[layer], deltas[layer], words[layer + 1], deltas[layer + 1])
         for j, token in enumerate(special):
             row[token] = kept[j] + table.neutral[slot]
+
+
+class CpuSlots(Slots):
+    def __init__(self, count: int, width: int, special_ids: Sequence[int]) -> None:
+        super().__init__(count, width, special_ids)
+        self._groups = np.arange(-(-width // GROUP), dtype=np.uint32)
+        self._lists = np.zeros((count, MAX_LAYERS, 4, len(self._groups)), np.uint32)
+        """The green list of a layer without context, which never changes; scratch space for the others."""
+        nothing = np.zeros(0, np.int64)
+        self.apply(np.zeros((0, width), np.float32), nothing, nothing)  # compiles the kernel
+
+    def assign(self, slot: int, layers: Layers, temperature: float) -> None:
+        super().assign(slot, layers, temperature)
+        for layer, (key, _) in enumerate(layers):
+            if not key.spec.contextual:
+                at, contexts = (slot, layer), np.zeros_like(self._groups)
+                green_words(self.table.seeds[at], key.spec.steps, contexts, self._groups, self._lists[at])
+
+    def apply(
+        self, logits: NDArray[np.float32], slots: NDArray[np.int64], previous: NDArray[np.int64]
+    ) -> None:
+        """Mark in place. Row i belongs to `slots[i]`, and follows the token `previous[i]`."""
+        # The kernel checks no bounds.
+        if logits.dtype != np.float32 or not logits.flags.c_contiguous or logits.shape[1] > self.width:
+            raise ValueError(f"logits must be contiguous float32, at most {self.width} wide")
+        _mark(logits, slots, previous, self.table, self._lists, self.special[self.special < logits.shape[1]])

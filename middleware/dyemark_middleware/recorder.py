@@ -1,84 +1,109 @@
-"""Writes the ledger, off the request path."""
+"""Takes the ledger and the metrics off the request path: from memory to the spool, then to the database."""
 
 import atexit
-import logging
 import signal
 import threading
 import time
+from bisect import bisect_left
 from collections import defaultdict, deque
-from collections.abc import Sequence
-from datetime import UTC, datetime
+from contextlib import suppress
 from types import FrameType
 
+from filelock import Timeout
 from sqlalchemy import Engine
-from sqlalchemy.exc import SQLAlchemyError
 
-from dyemark.marks import Mark
-from dyemark.store.ledger import PERIOD_SECONDS, Entry, add_entries
+from dyemark.keyring import StoredKey
+from dyemark_middleware.chores import Chore
+from dyemark_middleware.policy import Decision
+from dyemark_middleware.spool import HOUR, Cell, Series, Spool
 
-FLUSH_SECONDS = 0.5
-
-log = logging.getLogger(__name__)
+SPOOL_SECONDS = 0.5
+SHIP_SECONDS = 2.0
+PARTING_SECONDS = 3.0
+"""How long a worker that is ending waits for the database."""
+BUCKETS = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 0.1, float("inf"))
 
 
 class Recorder:
-    def __init__(self, database: Engine) -> None:
-        self._database = database
-        self._arrived: deque[tuple[float, str, str, Sequence[Mark], int, int]] = deque()
-        self._counts: defaultdict[tuple[float, str, str, str, float], list[int]] = defaultdict(lambda: [0, 0])
-        self._lock = threading.RLock()
-        self._stopping = False
+    def __init__(self, spool: Spool, database: Engine) -> None:
+        # Requests only append, which takes no lock.
+        self._served: deque[tuple[float, Decision, int, int]] = deque()
+        self._events: deque[tuple[Series, float]] = deque()
+        self._gauges: dict[Series, float] = {}
+        # What the spool has not taken yet.
+        self._counts: defaultdict[Cell, list[int]] = defaultdict(lambda: [0, 0])
+        self._keys: dict[str, StoredKey] = {}
+        self._counters: defaultdict[Series, float] = defaultdict(float)
+        self._lock = threading.Lock()
+        self._spool, self._database = spool, database
+        self._spooling = Chore("write the spool", self._write)
+        self._shipping = Chore("write the ledger", self._ship)
+        self._ending = False
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="ledger", daemon=True).start()
-        atexit.register(self.flush)
+        self._spooling.every(SPOOL_SECONDS)
+        self._shipping.every(SHIP_SECONDS)
+        atexit.register(self._shipping.run)
+        atexit.register(self._spooling.run)  # runs first
         # uvicorn ends by raising SIGTERM again, which skips atexit.
         if threading.current_thread() is threading.main_thread():
             self._next_handler = signal.signal(signal.SIGTERM, self._terminate)
 
-    def record(self, caller: tuple[str, str], marks: Sequence[Mark], requests: int, tokens: int) -> None:
-        self._arrived.append((time.time(), *caller, marks, requests, tokens))
-        if self._stopping:
-            self.flush()
+    def record(self, decision: Decision, requests: int, tokens: int) -> None:
+        self._served.append((time.time(), decision, requests, tokens))
+        if self._ending:
+            self._end()
 
-    def flush(self) -> None:
-        """If the database is away, the counts wait for the next flush."""
+    def count(self, outcome: str, model: str, reason: str = "") -> None:
+        self._events.append((("requests", (outcome, model, reason)), 1))
+
+    def time(self, stage: str, seconds: float) -> None:
+        self._events.append(
+            (("hook_seconds_bucket", (stage, str(BUCKETS[bisect_left(BUCKETS, seconds)]))), 1)
+        )
+        self._events.append((("hook_seconds_sum", (stage,)), seconds))
+
+    def gauge(self, name: str, labels: tuple[str, ...], value: float) -> None:
+        self._gauges[name, labels] = float(value)
+
+    def _write(self) -> None:
         with self._lock:
-            while self._arrived:
-                moment, customer, model, marks, requests, tokens = self._arrived.popleft()
-                for mark in marks:
-                    counts = self._counts[
-                        moment - moment % PERIOD_SECONDS, mark.key.id, customer, model, mark.delta
+            while self._served:
+                moment, decision, requests, tokens = self._served.popleft()
+                for key, delta in decision.logged:
+                    self._keys[key.id] = key
+                    sums = self._counts[
+                        int(moment // HOUR * HOUR), key.id, decision.customer, decision.model, delta
                     ]
-                    counts[0] += requests
-                    counts[1] += tokens
-            entries = [
-                Entry(
-                    period=datetime.fromtimestamp(period, UTC),
-                    key=key,
-                    customer=customer,
-                    model=model,
-                    delta=delta,
-                    requests=requests,
-                    tokens=tokens,
-                )
-                for (period, key, customer, model, delta), (requests, tokens) in self._counts.items()
-            ]
-            try:
-                if entries:
-                    add_entries(self._database, entries)
-                self._counts.clear()
-            except SQLAlchemyError as error:
-                log.warning("dyemark: the ledger could not be written (%s); will retry", type(error).__name__)
+                    sums[0] += requests
+                    sums[1] += tokens
+            while self._events:
+                series, amount = self._events.popleft()
+                self._counters[series] += amount
+            gauges = {series: self._gauges.pop(series) for series in list(self._gauges)}
+            if self._counts or self._counters or gauges:
+                gauges["hook_last_write_timestamp_seconds", ()] = time.time()
+                self._spool.add(self._counts, self._keys.values(), self._counters, gauges)
+            for taken in self._counts, self._keys, self._counters:
+                taken.clear()
 
-    def _run(self) -> None:
-        while True:
-            time.sleep(FLUSH_SECONDS)
-            self.flush()
+    def _ship(self) -> None:
+        with suppress(Timeout):
+            self._spool.ship(self._database, wait=PARTING_SECONDS if self._ending else 0)
+
+    def _end(self) -> None:
+        """The process may stop at any moment now, and its disk may go with it."""
+        self._ending = True
+        # On threads, since a signal may interrupt this very work, and the database may hang.
+        for chore in [self._spooling] if self._shipping.failure else [self._spooling, self._shipping]:
+            thread = threading.Thread(target=chore.run, daemon=True)
+            thread.start()
+            thread.join(PARTING_SECONDS)
+            if thread.is_alive():
+                chore.failure = "too slow"
 
     def _terminate(self, number: int, frame: FrameType | None) -> None:
-        self._stopping = True
-        self.flush()
+        self._end()
         if callable(self._next_handler):
             self._next_handler(number, frame)
         else:

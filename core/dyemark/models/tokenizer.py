@@ -16,20 +16,20 @@ Message = dict[str, str]
 _PLACEHOLDER = "\ue000prompt\ue000"
 
 
-def _locate(source: str) -> str:
+def _locate(source: str, revision: str | None) -> str:
     if Path(source).is_dir():
         return str(Path(source) / "tokenizer.json")
     from huggingface_hub import hf_hub_download
 
-    return str(hf_hub_download(source, "tokenizer.json"))
+    return str(hf_hub_download(source, "tokenizer.json", revision=revision))
 
 
 class Tokenizer:
-    def __init__(self, source: str) -> None:
+    def __init__(self, source: str, revision: str | None = None) -> None:
         """`source` is a folder or a name on the Hugging Face Hub."""
         self.source = source
         try:
-            self.backend = tokenizers.Tokenizer.from_file(_locate(source))
+            self.backend = tokenizers.Tokenizer.from_file(_locate(source, revision))
         except Exception as error:  # tokenizers raises nothing narrower
             raise InputError(
                 f"unknown model {source} ({first_line(error)}); "
@@ -39,7 +39,8 @@ class Tokenizer:
         self.backend.no_padding()
         self.backend.encode_special_tokens = True
         self.size: int = self.backend.get_vocab_size()
-        self.special_ids = sorted(i for i, t in self.backend.get_added_tokens_decoder().items() if t.special)
+        self.special_ids = sorted(self.backend.get_added_tokens_decoder())
+        """Every added token: `</think>` and `<tool_call>` steer a reply, whether flagged special or not."""
 
     @cached_property
     def fingerprint(self) -> str:

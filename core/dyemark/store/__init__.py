@@ -3,23 +3,52 @@
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, text
-from sqlalchemy.exc import DatabaseError, OperationalError
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, inspect, make_url, text
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.exc import ArgumentError, DatabaseError, OperationalError
 
-from dyemark.errors import InputError
+from dyemark.errors import InputError, first_line
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 
+_WRITE_LOCK = int.from_bytes(b"dyemark")
 
-def open_database(path: Path) -> Engine:
-    """Open the database, creating or migrating it if need be."""
+
+def connect(place: Path | str) -> Engine:
+    """A SQLite file, or a PostgreSQL URL. Nothing is asked of it yet."""
+    if isinstance(place, str):
+        return _postgresql(place)
     engine = create_engine(
-        URL.create("sqlite", database=str(path)),
+        URL.create("sqlite", database=str(place)),
         connect_args={"timeout": 30, "isolation_level": None},
         hide_parameters=True,
     )
     event.listen(engine, "connect", _configure)
-    event.listen(engine, "begin", _begin)
+    event.listen(engine, "begin", _begin_sqlite)
+    return engine
+
+
+def _postgresql(address: str) -> Engine:
+    try:
+        url = make_url(address)
+    except (ArgumentError, ValueError):
+        url = URL.create("unreadable")
+    if url.get_backend_name() not in ("postgres", "postgresql"):
+        raise InputError("the database URL is not PostgreSQL's; write it like postgresql://user@host/dyemark")
+    # Without these, a server that has vanished would hold a call for a quarter of an hour.
+    patience = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000"}
+    url = url.set(drivername="postgresql+psycopg", query={**patience, **url.query})
+    engine = create_engine(url, hide_parameters=True, pool_pre_ping=True)
+    event.listen(engine, "begin", _begin_postgresql)
+    return engine
+
+
+def open_database(place: Path | str) -> Engine:
+    return upgrade(connect(place))
+
+
+def upgrade(engine: Engine) -> Engine:
+    """Create or migrate the tables, if need be."""
     known = sorted(file.name.split("_")[0] for file in (MIGRATIONS / "versions").glob("*.py"))
     try:
         with engine.connect() as connection:
@@ -28,9 +57,11 @@ def open_database(path: Path) -> Engine:
     except OperationalError:
         raise
     except DatabaseError as error:
-        raise InputError(f"{path}: {error.orig}; restore it from a backup") from None
+        raise InputError(
+            f"{engine.url.database}: {first_line(error.orig or error)}; restore it from a backup"
+        ) from None
     if revision is not None and revision not in known:
-        raise InputError(f"{path} was written by a newer dyemark; upgrade this one")
+        raise InputError(f"{engine.url.database} was written by a newer dyemark; upgrade this one")
     if revision != known[-1]:
         _migrate(engine)
     return engine
@@ -41,12 +72,22 @@ def writing(engine: Engine) -> Engine:
     return engine.execution_options(immediate=True)
 
 
+def upsert(database: Engine | Connection, table: Table) -> postgresql.Insert | sqlite.Insert:
+    """An insert that can be told what to do on a conflict."""
+    return sqlite.insert(table) if database.dialect.name == "sqlite" else postgresql.insert(table)
+
+
 def _configure(connection: Any, _: object) -> None:
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA foreign_keys=ON")
 
 
-def _begin(connection: Connection) -> None:
+def _begin_postgresql(connection: Connection) -> None:
+    if connection.get_execution_options().get("immediate"):
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})")
+
+
+def _begin_sqlite(connection: Connection) -> None:
     # Python's driver would begin no transaction before DDL, and a migration must be all or nothing.
     immediate = connection.get_execution_options().get("immediate")
     connection.exec_driver_sql("BEGIN IMMEDIATE" if immediate else "BEGIN")

@@ -4,8 +4,8 @@ import hashlib
 from collections.abc import Iterable
 
 from sqlalchemy import Engine, select
-from sqlalchemy.dialects.sqlite import insert
 
+from dyemark.store import upsert
 from dyemark.store.tables import anchor_replies
 
 
@@ -14,7 +14,9 @@ def _digest(prompt: str) -> str:
 
 
 def add_anchor_reply(database: Engine, anchor: str, prompt: str, reply: str) -> None:
-    statement = insert(anchor_replies).values(anchor=anchor, prompt_digest=_digest(prompt), reply=reply)
+    statement = upsert(database, anchor_replies).values(
+        anchor=anchor, prompt_digest=_digest(prompt), reply=reply
+    )
     with database.begin() as connection:
         connection.execute(statement.on_conflict_do_nothing())
 

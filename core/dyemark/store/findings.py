@@ -34,8 +34,9 @@ def latest_findings(database: Engine, conclusive: bool) -> list[Finding]:
 def count_findings(database: Engine) -> list[tuple[str, str, str, int]]:
     """Origin, method, verdict, and how many."""
     labels = findings.c.origin, findings.c.method, findings.c.verdict
+    query = select(*labels, func.count()).group_by(*labels)
     with database.connect() as connection:
-        return [tuple(row) for row in connection.execute(select(*labels, func.count()).group_by(*labels))]
+        return [(r[0], r[1], r[2], r[3]) for r in connection.execute(query)]
 
 
 def _find(database: Engine, *conditions: ColumnElement[bool]) -> list[Finding]:

@@ -1,35 +1,48 @@
 """Keys' public records."""
 
-from datetime import datetime
-from typing import Literal
+from collections.abc import Sequence
 
-from pydantic import Field
-from sqlalchemy import Engine, select
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import Connection, Engine, func, or_, select, update
 
 from dyemark.findings import now
-from dyemark.keys import Plan
-from dyemark.marks import KeySpec, Record
+from dyemark.keyring import StoredKey
+from dyemark.store import upsert
 from dyemark.store.tables import keys
 
-
-class StoredKey(Record):
-    id: str
-    role: Literal["house"]
-    spec: KeySpec
-    plan: Plan
-    commitment: str
-    created_at: datetime = Field(default_factory=now)
+# The rest are customers' first keys, which any worker derives for itself.
+_UNDERIVABLE = or_(
+    keys.c.role == "house", keys.c.epoch > 0, ~keys.c.automatic, keys.c.retired_at.is_not(None)
+)
 
 
-def add_key(database: Engine, key: StoredKey) -> bool:
-    """Store a key unless it exists: its first commitment stands."""
+def add_keys(connection: Connection, added: Sequence[StoredKey]) -> None:
+    """A key that exists keeps its first commitment."""
+    if rows := [key.model_dump() for key in sorted(added, key=lambda key: key.id)]:
+        connection.execute(upsert(connection, keys).on_conflict_do_nothing(), rows)
+
+
+def change_keys(database: Engine, added: Sequence[StoredKey] = (), retired: Sequence[StoredKey] = ()) -> None:
+    """Add some keys and retire others, in one transaction."""
     with database.begin() as connection:
-        return connection.execute(insert(keys).values(key.model_dump()).on_conflict_do_nothing()).rowcount > 0
+        add_keys(connection, added)
+        for key in added:
+            if not key.automatic:
+                connection.execute(update(keys).filter_by(id=key.id).values(automatic=False))
+        for key in retired:
+            live = update(keys).filter_by(id=key.id, retired_at=None)
+            connection.execute(live.values(retired_at=key.retired_at or now()))
 
 
-def list_keys(database: Engine) -> list[StoredKey]:
+def list_keys(database: Engine, derivable: bool = True) -> list[StoredKey]:
+    """Oldest first."""
+    query = select(keys).order_by("created_at", "id")
     with database.connect() as connection:
-        return [
-            StoredKey(**row) for row in connection.execute(select(keys).order_by("created_at")).mappings()
-        ]
+        rows = connection.execute(query if derivable else query.where(_UNDERIVABLE))
+        return [StoredKey(**row) for row in rows.mappings()]
+
+
+def keys_version(database: Engine) -> tuple[int, ...]:
+    """Changes whenever the keys that a worker can't derive do."""
+    query = select(func.count(), func.count(keys.c.retired_at), func.count().filter(keys.c.automatic))
+    with database.connect() as connection:
+        return tuple(connection.execute(query.where(_UNDERIVABLE)).one())

@@ -1,35 +1,50 @@
-"""Who was served under which key, as counts per hour."""
+"""Who was served under which key, as counts per period."""
 
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import Engine, select
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import Engine, delete, select
 
+from dyemark.keyring import StoredKey
 from dyemark.marks import Record
-from dyemark.store.tables import ledger
-
-PERIOD_SECONDS = 3600
+from dyemark.store import upsert
+from dyemark.store.keys import add_keys
+from dyemark.store.tables import ledger, receipts
 
 
 class Entry(Record):
     period: datetime
-    """When the hour began."""
+    until: datetime
+    """An hour after `period`, unless a full spool merged several hours."""
     key: str
     customer: str
     model: str
     delta: float
+    """0 in shadow mode, where the reply was not marked."""
     requests: int
     tokens: int
 
 
-def add_entries(database: Engine, entries: Sequence[Entry]) -> None:
-    """Add to the counts, all or nothing."""
-    statement = insert(ledger)
-    sums = {name: ledger.c[name] + statement.excluded[name] for name in ("requests", "tokens")}
-    statement = statement.on_conflict_do_update(index_elements=list(ledger.primary_key), set_=sums)
+def add_entries(
+    database: Engine, batch: str, entries: Sequence[Entry], keys: Sequence[StoredKey], settled: str = ""
+) -> None:
+    """Add to the counts, all or nothing, and once however often the batch is sent.
+
+    `settled` is an earlier batch that will not be sent again.
+    """
+    # Workers that lock rows in one order can't deadlock.
+    rows = sorted((entry.model_dump() for entry in entries), key=lambda row: tuple(row.values()))
     with database.begin() as connection:
-        connection.execute(statement, [entry.model_dump() for entry in entries])
+        connection.execute(delete(receipts).filter_by(batch=settled))
+        receipt = upsert(connection, receipts).values(batch=batch).on_conflict_do_nothing()
+        if connection.scalar(receipt.returning(receipts.c.batch)) is None:
+            return
+        add_keys(connection, keys)
+        statement = upsert(connection, ledger)
+        sums = {name: ledger.c[name] + statement.excluded[name] for name in ("requests", "tokens")}
+        connection.execute(
+            statement.on_conflict_do_update(index_elements=ledger.primary_key, set_=sums), rows
+        )
 
 
 def list_entries(database: Engine, customer: str | None = None, key: str | None = None) -> list[Entry]:
@@ -37,3 +52,9 @@ def list_entries(database: Engine, customer: str | None = None, key: str | None 
     query = select(ledger).filter_by(**wanted).order_by(*ledger.primary_key)
     with database.connect() as connection:
         return [Entry(**row) for row in connection.execute(query).mappings()]
+
+
+def have_marked(database: Engine, keys: Sequence[str]) -> set[str]:
+    query = select(ledger.c.key).where(ledger.c.key.in_(keys), ledger.c.delta > 0).distinct()
+    with database.connect() as connection:
+        return set(connection.scalars(query))

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from sqlalchemy import (
     JSON,
     BigInteger,
+    Boolean,
     Column,
     DateTime,
     Dialect,
@@ -20,7 +21,7 @@ from sqlalchemy import (
 
 
 class Moment(TypeDecorator[datetime]):
-    """A time in UTC. SQLite keeps no zone."""
+    """A time in UTC. It is stored without a zone, since SQLite keeps none."""
 
     impl = DateTime
     cache_ok = True
@@ -39,23 +40,30 @@ keys = Table(
     metadata,
     Column("id", String, primary_key=True),
     Column("role", String, nullable=False),
+    Column("customer", String),
+    Column("epoch", Integer, nullable=False),
     Column("spec", JSON, nullable=False),
     Column("plan", JSON, nullable=False),
     Column("commitment", String, nullable=False),
+    Column("automatic", Boolean, nullable=False),
     Column("created_at", Moment, nullable=False),
+    Column("retired_at", Moment),
 )
 
 ledger = Table(
     "ledger",
     metadata,
     Column("period", Moment, primary_key=True),
-    Column("key", String, ForeignKey("keys.id"), primary_key=True),
+    Column("until", Moment, primary_key=True),
+    Column("key", String, ForeignKey("keys.id"), primary_key=True, index=True),
     Column("customer", String, primary_key=True),
     Column("model", String, primary_key=True),
     Column("delta", Double, primary_key=True),
     Column("requests", BigInteger, nullable=False),
     Column("tokens", BigInteger, nullable=False),
 )
+
+receipts = Table("ledger_receipts", metadata, Column("batch", String, primary_key=True))
 
 suspects = Table(
     "suspects",

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from dyemark.findings import MIN_TOKENS
 from dyemark.marks import KeySpec
 from dyemark.models.tokenizer import Tokenizer
 from dyemark.progress import Progress, silent
@@ -53,7 +54,8 @@ class TokenWeights:
                 if ahead and done == ahead[0]:
                     ahead.popleft()
                     yield so_far()
-            self._progress("Weighing tokens", done, None)
+            if done >= MIN_TOKENS:
+                self._progress("Weighing tokens", done, None)
         yield so_far()
 
     def _count(self, tallies: list[Tally], window: Window, top: Top | None, places: NDArray[np.intp]) -> None:

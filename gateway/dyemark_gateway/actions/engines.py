@@ -1,28 +1,28 @@
-"""Our own engine, where the settings name one."""
+"""Our own model: behind an engine where one is named, and else from its local weights."""
 
-from dyemark import directive
+import asyncio
+
+from dyemark import directive, self_test
 from dyemark.errors import InputError
 from dyemark.home import Home
-from dyemark.marks import KeySpec, Mark
-from dyemark.settings import Engine, api_key_from
+from dyemark.settings import Endpoint, api_key_from
 from dyemark_detectors.engine_client import EngineClient
+from dyemark_detectors.reference import LocalReference, Reference, RemoteReference
 
 
-def connect(home: Home, engine: Engine) -> EngineClient:
+def connect(home: Home, engine: Endpoint) -> EngineClient:
     return EngineClient(engine.url, home.settings.model, api_key_from(engine.api_key_env))
 
 
+def reference(home: Home, engine: Endpoint | None = None) -> Reference:
+    if engine := engine or home.settings.engine:
+        return RemoteReference(connect(home, engine), directive.seal(home.secret, []), home.tokenizer)
+    return LocalReference(home.settings.model, home.tokenizer)
+
+
 def require_marking(home: Home, engine: EngineClient) -> None:
-    """Without the plugin or the secret, an engine ignores a directive silently, so try a blatant one."""
-    spec = KeySpec(id="self-test", scheme="unigram", gamma=1 / 256, tokenizer=home.tokenizer.fingerprint)
-    texts = [
-        engine.complete(directive.seal(home.secret, marks), prompt="One, two,", max_tokens=8, temperature=0)[
-            "text"
-        ]
-        for marks in ([], [Mark(key=spec, delta=100)])
-    ]
-    if texts[0] == texts[1]:
-        raise InputError(
-            f"the engine at {engine.url} ignores our marks; give it this master secret, "
-            "or remove `engine` from dyemark.yaml"
-        )
+    async def complete(sealed: str) -> str:
+        return str(engine.complete(sealed, **self_test.REQUEST)["text"])
+
+    if fault := asyncio.run(self_test.diagnose(home.secret, home.tokenizer.fingerprint, complete)):
+        raise InputError(f"the engine at {engine.url} ignores our marks: {self_test.explain(fault)}")

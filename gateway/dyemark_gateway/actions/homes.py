@@ -1,22 +1,28 @@
-"""Making a home."""
+"""Making a home: anew, or from a backup."""
 
+import copy
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import yaml
+from sqlalchemy import Engine
 
+from dyemark.backups import Backup, read_backup, write_backup
 from dyemark.errors import InputError
+from dyemark.files import open_text
 from dyemark.home import Home
-from dyemark.keys import Secret
+from dyemark.keyring import StoredKey, require_secret
+from dyemark.keys import SECRET_VARIABLE, Secret
 from dyemark.marks import Record
 from dyemark.models.tokenizer import Tokenizer
-from dyemark.settings import Layer, Settings
+from dyemark.policy import Layer
+from dyemark.settings import Settings
 from dyemark.store import open_database
-from dyemark.store.keys import StoredKey
-from dyemark_gateway.actions.keys import add_house_keys
+from dyemark.store.keys import change_keys, list_keys
+from dyemark_gateway.actions import keys
 
 _HEADER = "# dyemark's settings. Every field is described in docs/reference.md.\n"
 
@@ -30,36 +36,86 @@ class NewHome(Record):
 
 def init(home: Home, model: str, layers: Sequence[Layer], **more: Any) -> NewHome:
     """Write settings, master secret, database and house keys: all of them, or none. `more` are settings."""
-    files = [home.secret_file, home.database_file, home.settings_file]
-    for file in files:
+    for file in home.secret_file, home.database_file, home.settings_file:
         if file.exists():
             raise InputError(f"{file} exists, and init never overwrites; use this home, or set DYEMARK_HOME")
     folder = str(Path(model).resolve()) if model and Path(model).is_dir() else None
     settings = Settings(model=model, model_path=folder, marks=tuple(layers), **more)
     secret = home.secret if home.given_secret else Secret.generate()
-    if home.given_secret:
-        files.remove(home.secret_file)
     tokenizer = Tokenizer(folder or model)
+    written = dict.fromkeys(("model", "model_path", "marks", *more), True) | {"policy": {"mode"}}
+    fields = settings.model_dump(mode="json", include=written, exclude_none=True)
+
+    def commit(database: Engine) -> list[StoredKey]:
+        if list_keys(database, derivable=False):
+            raise InputError(
+                "that database has keys, and init never overwrites; copy the home that made them"
+            )
+        return keys.add_house_keys(database, secret, settings.marks, tokenizer.fingerprint)
+
+    made = _build(home, secret, _HEADER + yaml.safe_dump(fields, sort_keys=False), commit)
+    return NewHome(home=str(home.path), model=model, keys=made, gateway_key=secret.api_key("gateway"))
+
+
+def backup(home: Home, path: Path, passphrase: str) -> list[StoredKey]:
+    stored = keys.list_all(home)
+    with open_text(home.settings_file) as file:
+        write_backup(
+            path, Backup(secret=home.secret.material.hex(), settings=file.read(), keys=stored), passphrase
+        )
+    return stored
+
+
+def restore(home: Home, path: Path, passphrase: str) -> list[StoredKey]:
+    """Bring back whichever of secret, settings, database and keys are missing, and replace nothing."""
+    saved = read_backup(path, passphrase)
+    secret = Secret.parse(saved.secret, str(path))
+    if (home.given_secret or home.secret_file.exists()) and home.secret != secret:
+        source = SECRET_VARIABLE if home.given_secret else home.secret_file
+        raise InputError(f"{source} holds another master secret than the backup; restore into an empty home")
+
+    def merge(database: Engine) -> list[StoredKey]:
+        require_secret(secret, list_keys(database, derivable=False))
+        change_keys(database, saved.keys, [key for key in saved.keys if key.retired_at])
+        return list_keys(database)
+
+    return _build(home, secret, saved.settings, merge, keep=True)
+
+
+def _build(
+    home: Home, secret: Secret, settings: str, fill: Callable[[Engine], list[StoredKey]], keep: bool = False
+) -> list[StoredKey]:
+    """Draft the files beside the home and link them in. With `keep`, those that exist stay, and are used."""
     try:
         home.path.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=home.path) as scratch, ExitStack() as undo:
-            draft = Home(Path(scratch))
-            if home.secret_file in files:
+            draft, home = Home(Path(scratch)), copy.copy(home)  # The caller's home caches nothing of this.
+
+            def link(file: Path) -> None:
+                if not (keep and file.exists()):
+                    file.hardlink_to(
+                        draft.path / file.name
+                    )  # Unlike a rename, it fails if another came first.
+                    undo.callback(file.unlink)
+
+            if not home.given_secret:
                 draft.secret_file.touch(mode=0o600)
                 draft.secret_file.write_text(secret.material.hex() + "\n")
-            fields = settings.model_dump(mode="json", include={"model", "model_path", "marks", *more})
-            fields = {name: value for name, value in fields.items() if value is not None}
-            draft.settings_file.write_text(_HEADER + yaml.safe_dump(fields, sort_keys=False), "utf-8")
-            database = open_database(draft.database_file)
-            keys = add_house_keys(database, secret, settings.marks, tokenizer.fingerprint)
-            database.dispose()
-            # Unlike a rename, a link fails if another `init` came first.
-            for file in files:
-                file.hardlink_to(draft.path / file.name)
-                undo.callback(file.unlink)
+                link(home.secret_file)
+            draft.settings_file.write_text(settings, "utf-8")
+            link(home.settings_file)
+            if not home.settings.database_url_env:
+                open_database(draft.database_file).dispose()
+                link(home.database_file)
+            # Last, since a shared database can't be taken back, and its keys are lost without the secret.
+            database = open_database(home.database_place)
+            try:
+                stored = fill(database)
+            finally:
+                database.dispose()
             undo.pop_all()
     except OSError as error:
         raise InputError(
             f"{home.path}: {error.strerror}; set DYEMARK_HOME to a folder you can write"
         ) from None
-    return NewHome(home=str(home.path), model=model, keys=keys, gateway_key=secret.api_key("gateway"))
+    return stored

@@ -1,33 +1,96 @@
-"""Keys."""
+"""Making, rotating and retiring keys."""
 
 import secrets
 from collections.abc import Sequence
 
 from sqlalchemy import Engine
 
+from dyemark import directive
+from dyemark.errors import InputError
 from dyemark.home import Home
+from dyemark.keyring import Keyring, StoredKey, find_key
 from dyemark.keys import Plan, Secret
-from dyemark.settings import Layer
-from dyemark.store.keys import StoredKey, add_key
+from dyemark.policy import Layer
+from dyemark.store.keys import change_keys, list_keys
 from dyemark_detectors.prompts.pools import PLANNER_VERSION, Pool
+from dyemark_gateway.actions import ledger
+
+_CUSTOMER_KINDS = ("team:", "user:", "key:")
+
+
+def _new_plan() -> Plan:
+    return Plan(pool=Pool.read().digest, planner=PLANNER_VERSION, seed=secrets.token_hex(16))
 
 
 def add_house_keys(
     database: Engine, secret: Secret, layers: Sequence[Layer], tokenizer: str
 ) -> list[StoredKey]:
-    """Make and commit a key for each layer that has none, and return those."""
-    plan = Plan(pool=Pool.read().digest, planner=PLANNER_VERSION, seed=secrets.token_hex(16))
-    made = []
-    for layer in layers:
-        spec = secret.house_spec(layer.scheme, layer.gamma, tokenizer)
-        key = StoredKey(
-            id=spec.id, role="house", spec=spec, plan=plan, commitment=secret.key(spec).commitment(plan)
+    """Make and commit a key for each layer that has none, and retire those of any other tokenizer."""
+    keyring = Keyring(secret, list_keys(database, derivable=False), tokenizer, _new_plan())
+    made = {key.id: key for key in map(keyring.successor, layers) if not keyring.stored(key.layer)}
+    outdated = [key for key in keyring.keys if key.role == "house" and key.spec.tokenizer != tokenizer]
+    change_keys(database, list(made.values()), outdated)
+    return list(made.values())
+
+
+def list_all(home: Home) -> list[StoredKey]:
+    ledger.catch_up(home)  # A customer's first key arrives with the first entry.
+    return home.stored_keys()
+
+
+def create(home: Home, customer: str | None = None) -> list[StoredKey]:
+    """The house keys that the settings call for, or one customer's key."""
+    stored = list_all(home)
+    if customer is None:
+        return add_house_keys(
+            home.database, home.secret, home.settings.house_layers, home.tokenizer.fingerprint
         )
-        if add_key(database, key):
-            made.append(key)
+    name, keyring = customer_name(customer), Keyring.of(home.secret, stored)
+    key = keyring.current(home.settings.policy.customer_mark, name)
+    if not key.automatic:
+        return []
+    key = key.model_copy(update={"automatic": False})
+    change_keys(home.database, [key])
+    return [key]
+
+
+def customer_name(text: str) -> str:
+    """As the ledger writes it. A bare name is a team's ID."""
+    name = text if text.startswith(_CUSTOMER_KINDS) else f"team:{text}"
+    if not name.partition(":")[2].strip() or not name.isprintable() or len(name) > 200 or ":sk-" in name:
+        raise InputError("customer: write a team's ID, user:ID or key:HASH, as in `dyemark ledger`")
+    return name
+
+
+def rotate(home: Home, key_id: str | None = None, customer: str | None = None) -> list[StoredKey]:
+    """Replace one key, a customer's keys, or else the house keys, each with its next epoch."""
+    if key_id and customer:
+        raise InputError("give a key or --customer, not both")
+    stored, holder = list_all(home), customer and customer_name(customer)
+    old = [find_key(stored, key_id)] if key_id else [key for key in stored if key.customer == holder]
+    keyring = Keyring(home.secret, stored, Keyring.of(home.secret, stored).tokenizer, _new_plan())
+    if not (old := [key for key in old if keyring.stored(key.layer, key.customer) == key]):
+        raise InputError(f"{key_id or holder}: no such key is in use; see `dyemark keys list`")
+    # A house key whose layer has left the settings needs no successor.
+    needed = [keyring.stored(layer) for layer in home.settings.house_layers]
+    made = [keyring.successor(k.layer, k.customer, k.automatic) for k in old if k.customer or k in needed]
+    if not made:
+        raise InputError("marks: their keys are not made yet; run `dyemark keys create`, or `keys retire`")
+    change_keys(home.database, made, old)
     return made
 
 
-def create(home: Home) -> list[StoredKey]:
-    home.stored_keys()  # refuses a wrong secret
-    return add_house_keys(home.database, home.secret, home.settings.marks, home.tokenizer.fingerprint)
+def retire(home: Home, key_id: str) -> StoredKey:
+    """The key marks no more, and stays detectable."""
+    stored = list_all(home)
+    key, keyring = find_key(stored, key_id), Keyring.of(home.secret, stored)
+    others = [other for other in stored if other.role == "house" and not other.retired_at and other != key]
+    if not others or key in map(keyring.stored, home.settings.house_layers):
+        raise InputError(f"{key_id} marks traffic now; replace it with `dyemark keys rotate {key_id}`")
+    change_keys(home.database, retired=[key])
+    return find_key(home.stored_keys(), key_id)
+
+
+def fallback(home: Home) -> str:
+    """The directive for an engine's requests that bring none."""
+    return directive.seal(home.secret, home.house_marks())

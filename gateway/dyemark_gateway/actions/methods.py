@@ -3,23 +3,18 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from dyemark import directive
 from dyemark.errors import InputError
 from dyemark.home import Home
 from dyemark.progress import Progress
 from dyemark_detectors.anchors import anchor_replies
 from dyemark_detectors.methods import ExactMethod
-from dyemark_detectors.reference import LocalReference, RemoteReference
 from dyemark_detectors.tokens.lidet import Anchors, Lidet
 from dyemark_detectors.tokens.weights import TokenWeights
 from dyemark_gateway.actions import engines
 
 
 def _residual(home: Home, progress: Progress) -> ExactMethod:
-    if engine := home.settings.engine:
-        remote = RemoteReference(engines.connect(home, engine), directive.seal(home.secret, []))
-        return TokenWeights(home.tokenizer, remote, progress)
-    return TokenWeights(home.tokenizer, LocalReference(home.settings.model, home.tokenizer), progress)
+    return TokenWeights(home.tokenizer, engines.reference(home), progress)
 
 
 def _counts(home: Home, progress: Progress) -> ExactMethod:

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from dyemark_gateway.cli import detecting, marking, showing
+from dyemark_gateway.cli import detecting, keys, marking, showing
 
 app = typer.Typer(
     help="Watermark your LLM's replies, then catch the models that were trained on them.",
@@ -14,10 +14,13 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(marking.app)
+app.add_typer(keys.app, name="keys")
 app.add_typer(detecting.app)
 app.add_typer(showing.app)
 
-_EXTRAS = {"torch": "models", "litellm": "watch", "httpx": "watch", "stamina": "watch", "openai": "watch"}
+_EXTRAS = {"torch": "models", "psycopg": "postgres"} | dict.fromkeys(
+    ("litellm", "openai", "stamina"), "watch"
+)
 
 
 def main() -> None:
@@ -49,5 +52,8 @@ def _explain(error: Exception) -> tuple[str, int]:
         extra = _EXTRAS.get(error.name or "", "all")
         return f"this needs {error.name}; in dyemark's checkout, run: pip install '.[{extra}]'", 2
     if isinstance(error, DBAPIError):
-        return f"the database failed ({first_line(error.orig or error)}); check its disk and permissions", 1
+        return (
+            f"the database failed ({first_line(error.orig or error)}); check that it runs and can be written",
+            1,
+        )
     raise error

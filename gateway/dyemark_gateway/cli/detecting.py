@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from dyemark_gateway.cli.output import Json, chance, describe, open_home, progress, show, table
+from dyemark_gateway.cli.output import Json, chance, describe, minute, open_home, progress, show, table
 
 app = typer.Typer()
 suspects = typer.Typer(help="The endpoints that we probe.")
@@ -16,9 +16,7 @@ app.add_typer(prompts, name="prompts")
 Method = Annotated[
     str, typer.Option(help="residual, counts (needs the tokenizer only) or lidet (uncalibrated).")
 ]
-Keys = Annotated[
-    list[str] | None, typer.Option("--key", help="A key's ID.  [default: the house keys in use]")
-]
+Keys = Annotated[list[str] | None, typer.Option("--key", help="A key's ID.  [default: the house keys]")]
 Anchors = Annotated[list[str] | None, typer.Option("--anchor", help="A model, or a .jsonl of its replies.")]
 
 
@@ -125,7 +123,7 @@ def findings(
     rows = (
         (
             f.id,
-            f"{f.created_at:%Y-%m-%d %H:%M}",
+            minute(f.created_at),
             f.suspect or f"({f.origin})",
             f.method + ("" if f.calibrated else " (uncalibrated)"),
             f.verdict + (f" ({f.reason})" if f.reason else ""),

@@ -1,22 +1,21 @@
 """Commands for the platform engineer: set up, serve, and see who had which key."""
 
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dyemark_gateway.cli.output import Json, open_home, show, table
+from dyemark_gateway.cli.output import Json, minute, open_home, progress, show, table
 
 if TYPE_CHECKING:
-    from dyemark.store.keys import StoredKey
+    from dyemark.policy import Layer
+    from dyemark.settings import Endpoint
 
 app = typer.Typer()
-keys = typer.Typer(help="The keys that mark replies.")
-app.add_typer(keys, name="keys")
 
 Port = Annotated[int | None, typer.Option(min=0, max=65535, help="[default: a free one]")]
+KeyVariable = Annotated[str | None, typer.Option(help="The variable that holds its API key.")]
 
 
 @app.command()
@@ -24,16 +23,19 @@ def init(
     model: Annotated[str, typer.Option(help="Our model: a Hugging Face name or a folder.")],
     scheme: Annotated[list[str] | None, typer.Option(help="unigram or kgw; give both to layer them.")] = None,
     delta: Annotated[float | None, typer.Option(help="Each layer's strength.  [default: 1]")] = None,
+    database_url_env: Annotated[
+        str | None, typer.Option(help="The variable that holds a PostgreSQL URL.  [default: use SQLite]")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write settings, master secret, house key and database. Never overwrites."""
-    from dyemark.settings import Layer
+    from dyemark.policy import Layer
     from dyemark_gateway.actions import homes
 
     strength = {} if delta is None else {"delta": delta}
     layers = [Layer(scheme=name, **strength) for name in scheme or ["unigram"]]
     home = open_home()
-    made = homes.init(home, model, layers)
+    made = homes.init(home, model, layers, database_url_env=database_url_env)
     secret = "the master secret" if home.given_secret else home.secret_file
     lines = [
         f"Made a home in {made.home}, with the house key {' and '.join(key.id for key in made.keys)}.",
@@ -48,10 +50,11 @@ def up(port: Port = None, control_port: Port = None, as_json: Json = False) -> N
     """Start the gateway, the engine and the control API, on loopback."""
     from dyemark_gateway import launcher
 
-    with suppress(KeyboardInterrupt), launcher.up(open_home(), port, control_port) as stack:
+    home = open_home()
+    with suppress(KeyboardInterrupt), launcher.up(home, port, control_port) as stack:
         at = stack.addresses
         lines = [
-            "dyemark is ready, and marks every reply. Stop it with Ctrl-C.",
+            f"dyemark is ready, in mode {home.settings.policy.mode}. Stop it with Ctrl-C.",
             f"  gateway  {at.gateway_url}",
             f"  model    {at.model}",
             "  API key  run `dyemark keys gateway`",
@@ -84,36 +87,62 @@ def serve(
         server.run([taken])
 
 
-def _key_table(stored: list["StoredKey"], if_empty: str) -> Iterator[str]:
-    rows = [
-        (k.id, k.spec.scheme, k.spec.gamma, f"{k.created_at:%Y-%m-%d %H:%M}", k.commitment) for k in stored
+def _endpoint(url: str | None, api_key_env: str | None) -> "Endpoint | None":
+    from dyemark.errors import InputError
+    from dyemark.settings import Endpoint
+
+    if api_key_env and not url:
+        raise InputError("--api-key-env belongs to a --url; give both")
+    return Endpoint(url=url, api_key_env=api_key_env) if url else None
+
+
+@app.command()
+def calibrate(
+    kl: Annotated[float, typer.Option(help="The budget, in nats a token.")] = 0.05,
+    prompts: Annotated[int, typer.Option(min=1, max=1000, help="How many prompts to sample.")] = 32,
+    url: Annotated[
+        str | None, typer.Option(help="An engine.  [default: the settings', or else local]")
+    ] = None,
+    api_key_env: KeyVariable = None,
+    as_json: Json = False,
+) -> None:
+    """Find the strength that costs our model a given KL divergence."""
+    from dyemark_gateway.actions import strengths
+
+    with progress() as report:
+        found = strengths.calibrate(open_home(), kl, prompts, _endpoint(url, api_key_env), report)
+
+    def written(layer: "Layer") -> str:
+        return f"{{scheme: {layer.scheme}, gamma: {layer.gamma:g}, delta: {layer.delta:g}}}"
+
+    lines = [
+        f"Over {found.tokens:,} tokens, the settings' marks cost {found.current_kl:.3g} nats a token.",
+        f"For {found.kl:.3g}, write in dyemark.yaml:",
+        "marks:",
+        *(f"  - {written(layer)}" for layer in found.marks),
+        *(["policy:", f"  customer_mark: {written(found.customer_mark)}"] if found.customer_mark else []),
     ]
-    return table(("key", "scheme", "gamma", "made (UTC)", "commitment"), rows, if_empty)
+    show(found, as_json, lines)
 
 
-@keys.command("list")
-def list_keys(as_json: Json = False) -> None:
-    """Each key's public ID and commitment."""
-    stored = open_home().stored_keys()
-    show(stored, as_json, _key_table(stored, "There are no keys."))
+@app.command()
+def doctor(
+    url: Annotated[
+        str | None, typer.Option(help="The gateway.  [default: the settings', or that of up]")
+    ] = None,
+    api_key_env: KeyVariable = None,
+    as_json: Json = False,
+) -> None:
+    """Send real requests through the gateway, and say whether each deployment marks them."""
+    from dyemark_gateway.actions import gateways
 
-
-@keys.command()
-def create(as_json: Json = False) -> None:
-    """Make the house keys that the settings call for."""
-    from dyemark_gateway.actions import keys
-
-    made = keys.create(open_home())
-    show(made, as_json, _key_table(made, "Every mark has its key already."))
-
-
-@keys.command()
-def gateway(as_json: Json = False) -> None:
-    """Print the API key that clients of `up` send."""
-    home = open_home()
-    home.stored_keys()  # refuses a wrong secret
-    key = home.secret.api_key("gateway")
-    show({"gateway_key": key}, as_json, [key])
+    health = gateways.doctor(open_home(), _endpoint(url, api_key_env))
+    rows = (
+        (one.model, one.deployment[:16], f"{one.fault}: {one.remedy}" if one.fault else "marked")
+        for one in health.deployments
+    )
+    verdict = "Every deployment of our model marks its replies." if health.marked else "A link is broken."
+    show(health, as_json, [*table(("model", "deployment", "result"), rows, ""), verdict])
 
 
 @app.command()
@@ -123,12 +152,12 @@ def ledger(
     as_json: Json = False,
 ) -> None:
     """Who was served under which key, and when."""
-    from dyemark.store.ledger import list_entries
+    from dyemark_gateway.actions import ledger
 
-    entries = list_entries(open_home().database, customer, key)
+    entries = ledger.entries(open_home(), customer, key)
     rows = (
-        (f"{e.period:%Y-%m-%d %H:%M}", e.customer, e.model, e.key, e.delta, e.requests, e.tokens)
+        (minute(e.period), minute(e.until), e.customer, e.model, e.key, e.delta, e.requests, e.tokens)
         for e in entries
     )
-    header = ("from (UTC)", "customer", "model", "key", "delta", "requests", "tokens")
+    header = ("from (UTC)", "until", "customer", "model", "key", "delta", "requests", "tokens")
     show(entries, as_json, table(header, rows, "Nobody has been served."))

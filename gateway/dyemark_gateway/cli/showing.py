@@ -29,7 +29,7 @@ def demo(as_json: Json = False) -> None:
 
 
 def summary(result: "Result") -> Iterator[str]:
-    from dyemark.settings import Layer
+    from dyemark.policy import Layer
     from dyemark_gateway import demo
 
     yield ""

@@ -1,17 +1,16 @@
 """The marking engine, as `dyemark up` starts it: `python -m dyemark_middleware.engine SOURCE NAME PORT`."""
 
-import os
 import sys
 
 import uvicorn
 
 from dyemark.errors import DyemarkError
-from dyemark.keys import SECRET_VARIABLE, Secret
+from dyemark_middleware.directives import engine_secret
 from dyemark_middleware.engine.server import create_app
 
 source, name, port = sys.argv[1:]
 try:
-    app = create_app(source, name, Secret.parse(os.environ.get(SECRET_VARIABLE, ""), SECRET_VARIABLE))
+    app = create_app(source, name, engine_secret())
 except DyemarkError as error:
     print(error, file=sys.stderr)
     sys.exit(error.exit_status)

@@ -11,9 +11,9 @@ from dyemark.errors import DyemarkError, InputError
 from dyemark.models.causal import CausalModel
 from dyemark.models.decoding import Sampling
 from dyemark.models.tokenizer import Tokenizer
+from dyemark_middleware.directives import Layers
 from dyemark_middleware.engine.protocol import Request
 from dyemark_middleware.engine.worker import Job, Worker
-from dyemark_middleware.slots import Layers
 
 
 class _Text:

@@ -31,7 +31,7 @@ class StreamOptions(BaseModel):
 class Request(BaseModel):
     model: str | None = None
     max_tokens: int | None = Field(None, ge=1)
-    temperature: float = Field(1.0, ge=0, le=100)
+    temperature: float = Field(1.0, ge=0, le=2)
     top_p: float = Field(1.0, gt=0, le=1)
     top_k: int = Field(0, ge=-1, le=2**31)
     presence_penalty: float = Field(0.0, ge=-2, le=2)
@@ -42,7 +42,7 @@ class Request(BaseModel):
     stream: bool = False
     stream_options: StreamOptions = StreamOptions()
     prompt_logprobs: int | None = Field(None, ge=0, le=MAX_LOGPROBS)
-    vllm_xargs: dict[str, Any] = {}
+    vllm_xargs: dict[str, str | float | list[str | float]] = {}
 
     @model_validator(mode="before")
     @classmethod

@@ -18,10 +18,10 @@ from pydantic import ValidationError
 from dyemark.errors import DyemarkError, InputError, first_fault
 from dyemark.keys import Secret
 from dyemark.models.causal import CausalModel
+from dyemark_middleware.directives import Directives
 from dyemark_middleware.engine.choices import Choices
 from dyemark_middleware.engine.protocol import ChatRequest, CompletionRequest, Request
 from dyemark_middleware.engine.worker import Worker
-from dyemark_middleware.slots import Directives
 
 MAX_BODY_BYTES = 2_000_000
 

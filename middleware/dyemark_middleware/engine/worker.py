@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from dyemark.models.batch import MAX_ROWS
 from dyemark.models.causal import CausalModel
 from dyemark.models.decoding import Decoder, Generation
-from dyemark_middleware.slots import Layers, Slots
+from dyemark_middleware.directives import Layers
+from dyemark_middleware.kernel_cpu import CpuSlots
 
 Result = TypeVar("Result")
 
@@ -30,9 +31,8 @@ class Job(Generation):
 
 class Worker:
     def __init__(self, model: CausalModel) -> None:
-        self._slots = Slots(MAX_ROWS, model.width, model.tokenizer.special_ids)
+        self._slots = CpuSlots(MAX_ROWS, model.width, model.tokenizer.special_ids)
         self._holders: list[Generation | None] = [None] * MAX_ROWS
-        self._mark(np.zeros((0, model.width), np.float32), [])  # compiles the kernel
         self._decoder = Decoder(model, self._mark)
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         threading.Thread(target=self._run, name="model", daemon=True).start()

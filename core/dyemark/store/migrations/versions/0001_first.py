@@ -19,17 +19,23 @@ def upgrade() -> None:
         *_required(sa.String, "id", "role", "commitment"),
         *_required(sa.JSON, "spec", "plan"),
         *_required(sa.DateTime, "created_at"),
+        *_required(sa.Integer, "epoch"),
+        *_required(sa.Boolean, "automatic"),
+        sa.Column("customer", sa.String),
+        sa.Column("retired_at", sa.DateTime),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "ledger",
-        *_required(sa.DateTime, "period"),
+        *_required(sa.DateTime, "period", "until"),
         *_required(sa.String, "key", "customer", "model"),
         *_required(sa.Double, "delta"),
         *_required(sa.BigInteger, "requests", "tokens"),
-        sa.PrimaryKeyConstraint("period", "key", "customer", "model", "delta"),
+        sa.PrimaryKeyConstraint("period", "until", "key", "customer", "model", "delta"),
         sa.ForeignKeyConstraint(["key"], ["keys.id"]),
+        sa.Index("ix_ledger_key", "key"),
     )
+    op.create_table("ledger_receipts", sa.Column("batch", sa.String, primary_key=True))
     op.create_table(
         "suspects",
         *_required(sa.String, "name", "model"),

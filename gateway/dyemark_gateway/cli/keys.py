@@ -1,0 +1,119 @@
+"""`dyemark keys`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dyemark_gateway.cli.output import Json, minute, open_home, show, table
+
+if TYPE_CHECKING:
+    from dyemark.keyring import StoredKey
+
+app = typer.Typer(help="The keys that mark replies.")
+
+PASSPHRASE_VARIABLE = "DYEMARK_BACKUP_PASSPHRASE"
+
+Customer = Annotated[str | None, typer.Option(help="A team's ID, user:ID or key:HASH, as in the ledger.")]
+
+
+def _show(stored: list["StoredKey"], as_json: bool, if_empty: str = "There are no keys.") -> None:
+    rows = [
+        (
+            k.id,
+            k.customer or "",
+            k.spec.gamma,
+            k.epoch,
+            minute(k.created_at),
+            minute(k.retired_at),
+            k.commitment,
+        )
+        for k in stored
+    ]
+    header = ("key", "customer", "gamma", "epoch", "made (UTC)", "retired", "commitment")
+    show(stored, as_json, table(header, rows, if_empty))
+
+
+@app.command("list")
+def list_keys(as_json: Json = False) -> None:
+    """Each key's public ID and commitment."""
+    from dyemark_gateway.actions import keys
+
+    _show(keys.list_all(open_home()), as_json)
+
+
+@app.command()
+def create(customer: Customer = None, as_json: Json = False) -> None:
+    """Make a customer's key, or else the house keys that the settings call for."""
+    from dyemark_gateway.actions import keys
+
+    _show(keys.create(open_home(), customer), as_json, "Nothing to make: the key exists.")
+
+
+@app.command()
+def rotate(
+    key: Annotated[str | None, typer.Argument(help="A key's ID.  [default: the house keys]")] = None,
+    customer: Customer = None,
+    as_json: Json = False,
+) -> None:
+    """Replace keys with new ones. The old ones stay detectable."""
+    from dyemark_gateway.actions import keys
+
+    _show(keys.rotate(open_home(), key, customer), as_json)
+
+
+@app.command()
+def retire(key: Annotated[str, typer.Argument(help="A key's ID.")], as_json: Json = False) -> None:
+    """Stop marking with a key. It stays detectable."""
+    from dyemark_gateway.actions import keys
+
+    _show([keys.retire(open_home(), key)], as_json)
+
+
+def _passphrase(confirm: bool) -> str:
+    from dyemark.settings import required
+
+    if os.environ.get(PASSPHRASE_VARIABLE) or not sys.stdin.isatty():
+        return required(PASSPHRASE_VARIABLE, "the backup's passphrase")
+    return str(typer.prompt("Passphrase", hide_input=True, confirmation_prompt=confirm, err=True)).strip()
+
+
+@app.command()
+def backup(file: Annotated[Path, typer.Argument(help="A new file.")], as_json: Json = False) -> None:
+    """Save the master secret, settings and keys, encrypted under a passphrase."""
+    from dyemark_gateway.actions import homes
+
+    count = len(homes.backup(open_home(), file, _passphrase(confirm=True)))
+    show(
+        {"file": str(file), "keys": count},
+        as_json,
+        [f"Saved the secret, settings and {count:,} key(s) in {file}."],
+    )
+
+
+@app.command()
+def restore(file: Annotated[Path, typer.Argument(help="A backup.")], as_json: Json = False) -> None:
+    """Bring back what this home lacks of a backup. Never overwrites."""
+    from dyemark_gateway.actions import homes
+
+    _show(homes.restore(open_home(), file, _passphrase(confirm=False)), as_json)
+
+
+@app.command()
+def gateway(as_json: Json = False) -> None:
+    """Print the API key that clients of `up` send."""
+    home = open_home()
+    home.stored_keys()  # refuses a wrong secret
+    key = home.secret.api_key("gateway")
+    show({"gateway_key": key}, as_json, [key])
+
+
+@app.command()
+def fallback(as_json: Json = False) -> None:
+    """Print the value of an engine's DYEMARK_FALLBACK_DIRECTIVE."""
+    from dyemark_gateway.actions import keys
+
+    sealed = keys.fallback(open_home())
+    show({"fallback_directive": sealed}, as_json, [sealed])
