@@ -1,8 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+VLLM := build/vllm/installed
+GPU_BIN ?= build/vllm-gpu/bin
+GPU_MODEL ?= Qwen/Qwen3-8B
+KERNEL_TESTS := -m pytest --confcutdir tests/gpu tests/gpu/test_kernel.py
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench gpu-check
 
 install: $(INSTALLED)
 
@@ -10,6 +14,14 @@ $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[all,dev]'
 	touch $@
+
+$(VLLM): pyproject.toml constraints.txt tests/vllm_cpu/install.sh
+	PYTHON=$(PYTHON) tests/vllm_cpu/install.sh build/vllm
+	touch $@
+
+build/vllm-gpu/bin/python:
+	$(PYTHON) -m venv build/vllm-gpu
+	build/vllm-gpu/bin/pip install --quiet vllm==0.36.0 pytest --editable . || { rm -r build/vllm-gpu; exit 1; }
 
 demo: $(INSTALLED)
 	$(BIN)/dyemark demo
@@ -20,9 +32,14 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test: lint $(VLLM)
+	TRITON_INTERPRET=1 build/vllm/bin/python $(KERNEL_TESTS)
 	$(BIN)/pytest
 
-bench: $(INSTALLED)
-	@test -f benchmarks/$(NAME).py || { echo "usage: make bench NAME=calibration|marking|scoring"; exit 2; }
+bench: $(INSTALLED) $(if $(filter gateway marking,$(NAME)),$(VLLM))
+	$(if $(filter calibration gateway marking scoring,$(NAME)),,$(error NAME must be calibration, gateway, marking or scoring))
 	$(BIN)/python -m benchmarks.$(NAME)
+
+gpu-check: $(GPU_BIN)/python
+	$(GPU_BIN)/python $(KERNEL_TESTS)
+	$(GPU_BIN)/python -m benchmarks.gpu $(GPU_MODEL)

@@ -1,16 +1,21 @@
 """How often innocent models are accused at a nominal 1%, under keys that they can't have seen."""
 
-import hashlib
-import json
-import sys
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import NormalDist
 
 import numpy as np
 
-import dyemark_detectors
-from benchmarks.harness import MODEL, OUTPUT, at_least, at_most, innocent_transcripts, print_table, report
+from benchmarks.harness import (
+    MODEL,
+    at_least,
+    at_most,
+    innocent_transcripts,
+    print_table,
+    report,
+    resumable,
+)
 from dyemark.keys import decoy
 from dyemark.marks import SCHEMES, KeySpec
 from dyemark.models.tokenizer import Tokenizer
@@ -68,28 +73,11 @@ def accusations(
 def main() -> None:
     paths, tokenizer = innocent_transcripts(), Tokenizer(MODEL)
     reference = LocalReference(MODEL, tokenizer)
-    # A run resumes from the models that are done, unless the code that scores them has changed.
-    package = Path(dyemark_detectors.__file__).parent
-    sources = [
-        Path(__file__),
-        package / "scoring.py",
-        package / "tails.py",
-        *sorted(package.glob("tokens/*.py")),
-    ]
-    folder = (
-        OUTPUT / f"calibration-{hashlib.sha256(b''.join(map(Path.read_bytes, sources))).hexdigest()[:12]}"
-    )
-    folder.mkdir(parents=True, exist_ok=True)
     results = []
     for number, path in enumerate(paths):
-        if not (saved := folder / f"{path.stem}.json").exists():
-            print(f"{path.stem}: model {number + 1} of {len(paths)}", file=sys.stderr, flush=True)
-            anchors = [
-                paths[(number + offset) % len(paths)] for offset in (len(paths) // 3, -len(paths) // 3)
-            ]
-            (folder / "partial").write_text(json.dumps(accusations(path, anchors, reference, tokenizer)))
-            (folder / "partial").replace(saved)
-        results.append(json.loads(saved.read_text()))
+        anchors = [paths[(number + offset) % len(paths)] for offset in (len(paths) // 3, -len(paths) // 3)]
+        run = partial(accusations, path, anchors, reference, tokenizer)
+        results.append(resumable("calibration", path.stem, ["core", "detectors"], run))
 
     draws = DECOYS * len(paths)
     shares = {row: sum(result[row] for result in results) / draws for row in results[0]}

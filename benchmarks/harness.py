@@ -1,8 +1,11 @@
 """What the benchmarks share: public data, side-by-side timing, and the report."""
 
+import hashlib
 import json
 import os
+import shutil
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -36,6 +39,21 @@ def side_by_side(
     return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
+def resumable(benchmark: str, part: str, sources: Sequence[str], run: Callable[[], Any]) -> Any:
+    """A part's result, kept until the benchmark reports, or until any Python file under `sources` changes."""
+    files = [
+        ROOT / "benchmarks" / f"{benchmark}.py",
+        *(f for s in sources for f in sorted((ROOT / s).rglob("*.py"))),
+    ]
+    version = hashlib.sha256(b"".join(map(Path.read_bytes, files))).hexdigest()[:12]
+    if not (saved := OUTPUT / f"{benchmark}-parts" / f"{part}-{version}.json").exists():
+        print(f"{benchmark}: {part}…", file=sys.stderr, flush=True)
+        saved.parent.mkdir(parents=True, exist_ok=True)
+        (partial := saved.with_suffix(".partial")).write_text(json.dumps(run()))
+        partial.replace(saved)
+    return json.loads(saved.read_text())
+
+
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print("", *table(header, rows, ""), sep="\n")
 
@@ -51,6 +69,7 @@ def at_most(value: float, target: float, **details: Any) -> dict[str, Any]:
 def report(name: str, rows: Mapping[str, dict[str, Any]]) -> None:
     OUTPUT.mkdir(parents=True, exist_ok=True)
     (OUTPUT / f"{name}.json").write_text(json.dumps(rows, indent=2) + "\n")
+    shutil.rmtree(OUTPUT / f"{name}-parts", ignore_errors=True)
     print_table(
         ("row", "value", "target", ""),
         ((row, f"{r['value']:.4g}", r["target"], "met" if r["met"] else "MISSED") for row, r in rows.items()),

@@ -1,17 +1,17 @@
-import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import openai
 import pytest
 from hypothesis import settings
 
-from dyemark.home import Home
+from dyemark import directive
+from dyemark.marks import KeySpec, Mark
 from dyemark.models.tokenizer import Tokenizer
-from dyemark.settings import Layer
-from dyemark_gateway.actions import homes
-from tests.support import MODEL, SECRET, Cli
+from tests.rigs.postgres import Postgres
+from tests.rigs.proxy import make_home
+from tests.rigs.third_party import third_party
+from tests.rigs.vllm import Vllm
+from tests.support import MODEL, OTHER_SECRET, SECRET, SMALL_MODEL, Cli
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -22,16 +22,10 @@ def tokenizer():
     return Tokenizer(MODEL)
 
 
-def make_home(folder):
-    """The default mark under the tests' secret, so that verdicts are the same in every run."""
-    homes.init(Home(folder, {"DYEMARK_SECRET": SECRET.material.hex()}), MODEL, [Layer()])
-    (folder / "dyemark.secret").write_text(SECRET.material.hex())
-    return Home(folder, {})
-
-
 @pytest.fixture
 def home(tmp_path):
-    return make_home(tmp_path / "home")
+    """The default mark under the tests' secret, so that verdicts are the same in every run."""
+    return make_home(tmp_path / "home", SECRET)
 
 
 @pytest.fixture
@@ -42,7 +36,7 @@ def cli(home):
 @pytest.fixture(scope="session")
 def stack(tmp_path_factory):
     """A running `dyemark up`."""
-    home = make_home(tmp_path_factory.mktemp("stack"))
+    home = make_home(tmp_path_factory.mktemp("stack"), SECRET)
     cli = Cli(home.path)
     with cli.serving("up") as (_, addresses):
         key = cli.json("keys", "gateway")["gateway_key"]
@@ -50,38 +44,51 @@ def stack(tmp_path_factory):
         yield SimpleNamespace(home=home, cli=cli, client=client, key=key, **addresses)
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def vllm(tmp_path_factory):
+    """With so small a cache, a dozen long requests are preempted."""
+    options = {
+        "num-gpu-blocks-override": 8,
+        "enable-auto-tool-choice": True,
+        "tool-call-parser": "hermes",
+        "enable-log-requests": True,
+    }
+    with Vllm(tmp_path_factory.mktemp("vllm") / "log", SECRET, options=options) as engine:
+        yield engine.wait_until_ready()
+
+
+@pytest.fixture(scope="session")
+def plain_vllm(tmp_path_factory):
+    with Vllm(tmp_path_factory.mktemp("plain-vllm") / "log", None, plugin=False) as engine:
+        yield engine.wait_until_ready()
+
+
+@pytest.fixture(scope="session")
+def parallel_vllm(tmp_path_factory):
+    """Another model and secret, on two ranks, with a drafter, a reasoning parser and a fallback."""
+    fingerprint = Tokenizer(SMALL_MODEL).fingerprint
+    specs = [KeySpec(id=name, scheme="kgw", gamma=0.25, tokenizer=fingerprint) for name in "abc"]
+    environment = {"DYEMARK_FALLBACK_DIRECTIVE": directive.seal(OTHER_SECRET, [Mark(key=specs[0], delta=40)])}
+    options = {
+        "chat-template": "{{ messages[0].content }}",
+        "reasoning-parser": "olmo3",
+        "tensor-parallel-size": 2,
+        "distributed-executor-backend": "mp",
+        "speculative-config": {"method": "ngram_gpu", "num_speculative_tokens": 2, "prompt_lookup_min": 1},
+    }
+    log = tmp_path_factory.mktemp("parallel-vllm") / "log"
+    with Vllm(log, OTHER_SECRET, SMALL_MODEL, environment=environment, options=options) as engine:
+        engine.keys = [OTHER_SECRET.key(spec) for spec in specs]
+        yield engine.wait_until_ready()
+
+
 @pytest.fixture
 def provider():
-    """A third party's OpenAI-style API. Set `answer` to a function from a body to a status and a body."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-            mock.requests.append((self.headers, body))
-            status, reply = mock.answer(body)
-            data = reply.encode() if isinstance(reply, str) else json.dumps(reply).encode()
-            self.send_response(status)
-            self.send_header("content-type", "application/json")
-            self.send_header("content-length", str(len(data)))
-            self.end_headers()
-            self.wfile.write(data)
-
-        def log_message(self, *_):
-            pass
-
-    def completion(text, finish="stop"):
-        choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": finish}
-        usage = {"prompt_tokens": 7, "completion_tokens": 11, "total_tokens": 18}
-        return 200, {"id": "call-1", "model": "rival-2", "created": 1, "choices": [choice], "usage": usage}
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.socket.listen(128)
-        mock = SimpleNamespace(
-            url=f"http://127.0.0.1:{server.server_port}/v1",
-            requests=[],
-            completion=completion,
-            answer=lambda _: completion("Hello."),
-        )
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+    with third_party() as mock:
         yield mock
-        server.shutdown()

@@ -2,11 +2,12 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from dyemark.marks import KeySpec
 
 SMALL_MODEL = "distilbert/distilgpt2"
 SECRET = Secret(bytes(range(32)))
+OTHER_SECRET = Secret(bytes(range(1, 33)))
 DYEMARK = str(Path(sys.executable).with_name("dyemark"))
 
 
@@ -81,7 +83,13 @@ class Cli:
         return done.stderr
 
     def _files(self):
-        return {p: p.read_bytes() for p in self.folder.rglob("*") if p.is_file() and "db-" not in p.name}
+        def content(path):
+            if path.suffix != ".db":
+                return path.read_bytes()
+            with closing(sqlite3.connect(path)) as database:
+                return list(database.iterdump())
+
+        return {p: content(p) for p in self.folder.rglob("*") if p.is_file() and "db-" not in p.name}
 
     @contextmanager
     def serving(self, *arguments):

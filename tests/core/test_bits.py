@@ -55,7 +55,7 @@ def test_bits_follow_the_documented_layout(gamma):
 
 @pytest.mark.parametrize("case", GOLDEN["keys"], ids=lambda case: case["id"])
 def test_a_key_gives_the_same_bits_for_ever(case):
-    key = SECRET.key(SECRET.house_spec(case["scheme"], case["gamma"], GOLDEN["tokenizer"]))
+    key = SECRET.key(SECRET.spec(case["scheme"], case["gamma"], GOLDEN["tokenizer"]))
     assert (key.spec.id, key.seed.hex()) == (case["id"], case["seed"])
     assert key.commitment(Plan(pool="p", planner=1, seed="s")) == case["commitment"]
     for run in case["runs"]:

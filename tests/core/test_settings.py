@@ -1,7 +1,8 @@
 import pytest
 
 from dyemark.errors import InputError
-from dyemark.settings import Layer, load_settings
+from dyemark.policy import Layer
+from dyemark.settings import load_settings
 
 
 def load(tmp_path, text):
@@ -35,6 +36,13 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
         ("model: m\nmarks: [{delta: 0}]", "marks.0.delta: Input should be greater than 0"),
         ("model: m\nmarks: [{delta: .nan}]", "marks.0.delta"),
         ("model: m\nmarks: [{delta: 1}, {delta: 2}]", "same scheme and gamma"),
+        ("model: m\npolicy: {mode: 25}", "policy.mode: write off, shadow, enforce, or a share"),
+        ("model: m\npolicy: {mode: 101%}", "policy.mode: write off"),
+        ("model: m\npolicy: {mode: }", "policy.mode: write off"),
+        ("model: m\npolicy: {rules: [{exempt: true}]}", "policy.rules.0: a rule needs a model"),
+        ("model: m\npolicy: {rules: [{model: a, team: , exempt: true}]}", "none of them may be blank"),
+        ("model: m\npolicy: {rules: [{team: a, exempt: true, mode: enforce}]}", "takes no mode or marks"),
+        ("model: m\npolicy: {rules: [{api_key: sk-hunter2}]}", "never the key itself"),
         ("model: m\nengine: {url: 'localhost:8000'}", "engine.url: not an HTTP address"),
         ("model: m\nengine: {url: 'http://me:hunter2@host'}", "holds a login"),
         ("model: m\nengine: {url: 'http://host', api_key_env: sk-hunter2}", "not its value"),

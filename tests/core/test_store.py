@@ -17,9 +17,17 @@ from dyemark.suspects import Look, Suspect
 from tests.support import at_once
 
 
+@pytest.fixture(params=["sqlite", "postgresql"])
+def place(request, tmp_path):
+    on_disk = request.param == "sqlite"
+    return tmp_path / "100% odd?.db" if on_disk else request.getfixturevalue("postgres").new_database()
+
+
 @pytest.fixture
-def database(tmp_path):
-    return open_database(tmp_path / "100% odd?.db")
+def database(place):
+    database = open_database(place)
+    yield database
+    database.dispose()
 
 
 def test_the_migrations_build_the_tables(database):
@@ -27,11 +35,11 @@ def test_the_migrations_build_the_tables(database):
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
-def test_a_newer_or_damaged_database_is_refused(database, tmp_path):
+def test_a_newer_or_damaged_database_is_refused(database, place, tmp_path):
     with database.begin() as connection:
         connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(InputError, match="newer dyemark"):
-        open_database(tmp_path / "100% odd?.db")
+        open_database(place)
     (tmp_path / "other.db").write_text("not a database, but long enough to have a header")
     with pytest.raises(InputError, match="restore it"):
         open_database(tmp_path / "other.db")

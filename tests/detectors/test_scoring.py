@@ -12,7 +12,7 @@ from dyemark_detectors.scoring import examine, score, score_each
 from dyemark_detectors.tokens import tally
 from dyemark_detectors.tokens.weights import TokenWeights
 from dyemark_detectors.tokens.windows import PROMPT, REPLY, WINDOW, cut
-from dyemark_middleware.slots import Slots
+from dyemark_middleware.kernel_cpu import CpuSlots
 from tests.support import make_key, public_data
 
 NO_FRAME = ([], [])
@@ -21,7 +21,7 @@ NO_SPECIAL = np.array([], np.int64)
 
 def plant(keys, size, seed, delta=2.0):
     """Tokens from a flat model, through the marking kernel."""
-    random, slots, tokens = np.random.default_rng(seed), Slots(1, 1000, []), [0]
+    random, slots, tokens = np.random.default_rng(seed), CpuSlots(1, 1000, []), [0]
     slots.assign(0, [(key, delta) for key in keys], 1.0)
     for _ in range(size):
         logits = random.gumbel(size=(1, 1000)).astype(np.float32)

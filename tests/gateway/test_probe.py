@@ -7,7 +7,8 @@ import pytest
 import stamina
 
 from dyemark.home import Home
-from dyemark.settings import Layer, Probing
+from dyemark.policy import Layer
+from dyemark.settings import Probing
 from dyemark.store.looks import list_replies
 from dyemark.suspects import Suspect
 from dyemark_detectors import looks

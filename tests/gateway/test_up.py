@@ -83,9 +83,7 @@ def test_audit_tells_marked_replies_from_the_same_models_unmarked_ones(stack, ma
 
 
 def test_marked_prompts_make_a_finding_inconclusive(stack, marked, tmp_path):
-    echoed = write_rows(
-        tmp_path / "echoed", [{"prompt": row["reply"], "reply": row["reply"]} for row in marked]
-    )
+    echoed = write_rows(tmp_path / "echoed", [{"prompt": row["reply"], "reply": "Yes."} for row in marked])
     finding = stack.cli.json("audit", echoed)
     assert (finding["verdict"], finding["reason"]) == ("inconclusive", "prompts marked")
 
@@ -104,7 +102,7 @@ def test_a_remote_reference_gives_the_local_ones_result(stack, cli, home, marked
 
 def test_up_refuses_an_engine_that_would_not_mark(cli, home, unmarked_url):
     home.settings_file.write_text(f"model: {MODEL}\nengine: {{url: '{unmarked_url}'}}")
-    assert "ignores our marks" in cli.refuses("up")
+    assert "ignores our marks: no plugin" in cli.refuses("up")
 
 
 def test_the_ledger_counts_requests_and_tokens_streamed_or_not(stack):
@@ -123,11 +121,17 @@ def test_the_ledger_counts_requests_and_tokens_streamed_or_not(stack):
     assert (entry["key"], entry["model"], entry["delta"]) == (stack.home.house_marks()[0].key.id, MODEL, 1)
 
 
+def test_doctor_finds_the_gateway_of_up_by_itself(stack, cli):
+    health = stack.cli.json("doctor")
+    assert (health["marked"], [one["model"] for one in health["deployments"]]) == (True, [MODEL])
+    assert "no gateway is known" in cli.refuses("doctor")
+
+
 def test_a_probe_of_a_reseller_is_detected_and_exported_on_the_control_port_only(stack):
     stack.cli.json(
         "suspects", "add", "reseller", "--url", stack.gateway_url, "--model", MODEL, "--api-key-env", "K"
     )
-    finding = stack.cli.json("probe", "reseller", "--tokens", 4000, "--domain", "general", K=stack.key)
+    finding = stack.cli.json("probe", "reseller", "--tokens", 2500, "--domain", "general", K=stack.key)
     assert (finding["verdict"], finding["threshold"], finding["origin"]) == ("detected", 1e-6, "probe")
     assert stack.cli.json("findings", "--suspect", "reseller") == [finding]
     assert httpx.get(f"{stack.control_url}/healthz").json() == {"status": "ok"}

@@ -92,7 +92,7 @@ def test_a_seed_repeats_a_completion_whose_choices_differ(engine):
         ({"prompt_logprobs": 21}, 400, "prompt_logprobs"),
         ({"messages": [{"role": "user", "content": "a " * 3000}]}, 400, "send 1 to 2047"),
         ({"messages": [{"role": "user", "content": "a" * 3_000_000}]}, 413, "shorten it"),
-        ({"vllm_xargs": under(Mark(key=make_key().spec, delta=1))}, 400, "another tokenizer"),
+        ({"vllm_xargs": {"dyemark": {"tag": "nested"}}}, 400, "vllm_xargs"),
     ],
 )
 def test_a_bad_request_is_refused_with_its_cause(engine, fields, status, message):

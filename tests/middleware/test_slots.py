@@ -9,7 +9,8 @@ from dyemark import directive
 from dyemark.errors import InputError
 from dyemark.keys import Secret
 from dyemark.marks import Mark, neutral_bias
-from dyemark_middleware.slots import Directives, Slots
+from dyemark_middleware.directives import Directives
+from dyemark_middleware.kernel_cpu import CpuSlots
 from tests.support import SECRET, green, make_key
 
 keys = st.builds(
@@ -25,7 +26,7 @@ layers = st.lists(st.tuples(keys, st.floats(0.1, 4)), max_size=4)
     st.integers(3, 700), st.lists(st.tuples(layers, layers, st.integers(0, 2**20)), min_size=1, max_size=5)
 )
 def test_each_row_gets_its_own_marks_and_nothing_of_the_slots_last_holder(width, rows):
-    slots = Slots(len(rows), width, special_ids=[1, 5000])
+    slots = CpuSlots(len(rows), width, special_ids=[1, 5000])
     before = np.random.default_rng(0).normal(size=(len(rows), width)).astype(np.float32)
     before[:, 2] = -np.inf
     places = np.arange(len(rows))[::-1].copy()
@@ -42,7 +43,7 @@ def test_each_row_gets_its_own_marks_and_nothing_of_the_slots_last_holder(width,
 
 
 def marked_row(temperature):
-    slots, row = Slots(1, 50_000, [0]), np.zeros((1, 50_000), np.float32)
+    slots, row = CpuSlots(1, 50_000, [0]), np.zeros((1, 50_000), np.float32)
     slots.assign(0, [(make_key(), 3.0)], temperature)
     slots.apply(row, np.array([0]), np.array([0]))
     return row[0]
@@ -60,14 +61,20 @@ def test_a_high_temperature_does_not_weaken_the_mark():
 
 def test_logits_that_the_kernel_would_overrun_are_refused():
     with pytest.raises(ValueError, match="at most 100 wide"):
-        Slots(1, 100, []).apply(np.zeros((1, 200), np.float32), np.array([0]), np.array([0]))
+        CpuSlots(1, 100, []).apply(np.zeros((1, 200), np.float32), np.array([0]), np.array([0]))
 
 
 def test_a_request_without_a_valid_directive_gets_the_fallback(monkeypatch):
     key = make_key()
     monkeypatch.setenv(directive.FALLBACK_VARIABLE, directive.seal(SECRET, [Mark(key=key.spec, delta=2)]))
     directives = Directives(SECRET, "t")
-    for absent in None, {}, {"dyemark": 3}, {"dyemark": directive.seal(Secret.generate(), [])}:
+    forged = directive.seal(Secret.generate(), [])
+    foreign = directive.seal(SECRET, [Mark(key=make_key(tokenizer="other").spec, delta=1)])
+    for absent in (
+        None,
+        {},
+        *({"dyemark": text} for text in (3, ["a"], forged, "dm1." + "A" * 10**6, foreign)),
+    ):
         assert directives.layers(absent) == ((key, 2),)
     assert directives.layers({"dyemark": directive.seal(SECRET, [])}) == ()
     with pytest.raises(InputError, match="not made with this master secret"):
