@@ -23,8 +23,8 @@ from dyemark_gateway.actions import homes, suspects
 TEACHER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STUDENT = "distilbert/distilgpt2"
 LAYER = Layer(delta=3.0)
-HARVEST = Probing(tokens=14_000, reply_tokens=112, temperature=0.8, concurrency=64, domains=("maths",))
-PROBE = Probing(tokens=5_000, reply_tokens=96, concurrency=64, domains=("general", "code"))
+HARVEST = Probing(tokens=9_000, reply_tokens=112, temperature=0.8, concurrency=64, domains=("maths",))
+PROBE = Probing(tokens=4_000, reply_tokens=96, concurrency=64, domains=("general", "code"))
 EPOCHS = 2
 
 

@@ -4,7 +4,6 @@ import logging
 import secrets
 import time
 import traceback
-from contextvars import ContextVar
 from typing import Any
 
 import litellm
@@ -14,7 +13,7 @@ from litellm.integrations.custom_logger import CustomLogger
 from dyemark import directive, self_test
 from dyemark.home import Home
 from dyemark.store import connect
-from dyemark_middleware import guard, wire
+from dyemark_middleware import grants, guard, wire
 from dyemark_middleware.chores import Chore
 from dyemark_middleware.deployments import Deployment, Deployments
 from dyemark_middleware.policy import Caller, Decision
@@ -26,8 +25,6 @@ from dyemark_middleware.spool import Spool
 Call = dict[str, Any]
 
 _COUNT_TOKENS = "dyemark_count_tokens"
-_NOBODY = Caller()
-_caller: ContextVar[Caller] = ContextVar("dyemark_caller", default=_NOBODY)
 
 log = logging.getLogger(__name__)
 
@@ -54,16 +51,14 @@ class _PROXY_Dyemark(CustomLogger):
         self, user_api_key_dict: Any, cache: Any, data: Call, call_type: Any
     ) -> None:
         """Runs once a request, before routing."""
-        _caller.set(Caller.of(user_api_key_dict))
-        wire.grant.set(None)
-        wire.deferred.set([])
+        grants.begin(Caller.of(user_api_key_dict))
         if self._current.decider.marks_anything:
             guard.drop_cache_keys(data)
 
     async def async_pre_call_deployment_hook(self, kwargs: Call, call_type: Any) -> Call | None:
         """Runs for each attempt, once the deployment is known; on a bridged route, twice."""
-        deployment, earlier = None, wire.grant.get()
-        wire.grant.set(None)
+        deployment, earlier = None, grants.held()
+        grants.give(None)
         try:
             start = time.perf_counter()
             _details(kwargs).pop(_COUNT_TOKENS, None)
@@ -92,7 +87,7 @@ class _PROXY_Dyemark(CustomLogger):
         raise HTTPException(400, str(failure))
 
     async def _admit(
-        self, call: Call, kind: str | None, deployment: Deployment, earlier: wire.Grant | None, start: float
+        self, call: Call, kind: str | None, deployment: Deployment, earlier: grants.Grant | None, start: float
     ) -> Call | None:
         decider, result, reason = self._current.decider, None, ""
         decision = decider.decide(_identify(call), deployment.name)
@@ -131,14 +126,14 @@ class _PROXY_Dyemark(CustomLogger):
         decision = Decision.for_test(
             directive.seal(self._secret, [self_test.doctors_mark(decider.keyring.tokenizer)])
         )
-        wire.grant.set(wire.Grant(deployment, call["model"], decision))
+        _grant(call, "atext_completion", deployment, decision)
         call = {name: value for name, value in call.items() if name != self_test.DOCTOR_FIELD}
         return guard.tagged(call, deployment, decision.tag)
 
     async def async_post_call_failure_deployment_hook(
         self, request_data: Any, exception: Any, call_type: Any
     ) -> None:
-        held = wire.grant.get()
+        held = grants.held()
         if held and held.decision and getattr(exception, "status_code", 500) >= 500:
             self._sentry.doubt(held.deployment)
 
@@ -150,9 +145,9 @@ class _PROXY_Dyemark(CustomLogger):
 
 
 def _grant(call: Call, kind: str | None, deployment: Deployment, decision: Decision | None) -> None:
-    wire.grant.set(grant := wire.Grant(deployment, call["model"], decision))
-    if kind == "atext_completion" and call.get("stream") and (deferred := wire.deferred.get()) is not None:
-        deferred[:] = [grant]
+    # LiteLLM sends a streamed text completion only when it is read.
+    deferred = kind == "atext_completion" and bool(call.get("stream"))
+    grants.give(grants.Grant(deployment, call["model"], decision), deferred)
 
 
 def _diagnosis(fault: self_test.Fault) -> guard.Refusal:
@@ -171,7 +166,7 @@ def _identify(call: Call) -> Caller:
         if isinstance(metadata, dict) and hasattr(auth := metadata.get("user_api_key_auth"), "team_id"):
             return Caller.of(auth)
     # A client's fallback entry can replace both.
-    return _caller.get()
+    return grants.caller()
 
 
 def __getattr__(name: str) -> _PROXY_Dyemark:

@@ -12,7 +12,7 @@ from litellm.llms.custom_httpx.http_handler import get_ssl_configuration
 
 from dyemark import self_test
 from dyemark.keyring import Keyring
-from dyemark_middleware import wire
+from dyemark_middleware import grants
 from dyemark_middleware.deployments import Deployment
 from dyemark_middleware.policy import Decision
 from dyemark_middleware.recorder import Recorder
@@ -63,7 +63,7 @@ class Sentry:
 
             async def complete(sealed: str) -> str:
                 body = {"model": deployment.served_name(model), **self_test.REQUEST}
-                wire.grant.set(wire.Grant(deployment, model, Decision.for_test(sealed)))
+                grants.give(grants.Grant(deployment, model, Decision.for_test(sealed)))
                 response = await client.post(deployment.completions_url, json=body)
                 return str(response.raise_for_status().json()["choices"][0]["text"])
 

@@ -7,8 +7,6 @@ also the one place that LiteLLM's pass-through routes can't avoid.
 import json
 import time
 from collections.abc import Callable
-from contextvars import ContextVar
-from dataclasses import dataclass
 from functools import wraps
 from typing import Any
 
@@ -17,27 +15,11 @@ import httpx2
 
 from dyemark import directive
 from dyemark.marks import DIRECTIVE_FIELD
-from dyemark_middleware import guard
-from dyemark_middleware.deployments import Address, Deployment, Deployments
+from dyemark_middleware import grants, guard
+from dyemark_middleware.deployments import Address, Deployments
+from dyemark_middleware.grants import Grant
 from dyemark_middleware.policy import Decision
 from dyemark_middleware.recorder import Recorder
-
-
-@dataclass(slots=True)
-class Grant:
-    """The hook's word on the call that is about to leave."""
-
-    deployment: Deployment
-    model: str
-    decision: Decision | None = None
-    """None for a deployment that is not protected."""
-    answered: bool = False
-    """A server may carry a context over to a connection's next request, so a grant serves once."""
-
-
-grant: ContextVar[Grant | None] = ContextVar("dyemark_grant", default=None)
-deferred: ContextVar[list[Grant] | None] = ContextVar("dyemark_deferred", default=None)
-"""LiteLLM sends a streamed text completion only when it is read, in the task that began the request."""
 
 
 class Wire:
@@ -54,7 +36,7 @@ class Wire:
 
         @wraps(send)
         async def sending(client: Any, request: Any, **options: Any) -> Any:
-            held = grant.get() or next(iter(deferred.get() or ()), None)
+            held = grants.held()
             try:
                 stamped = self._stamp(library, request, held)
             except guard.Refusal as refusal:

@@ -6,7 +6,7 @@ from dyemark_gateway.cli.showing import summary
 
 
 def test_a_small_demo_trains_a_student_that_leans_to_the_key_and_cleans_up(monkeypatch, tmp_path):
-    """`make demo` is the real thing; this one is a fifth of its size."""
+    """`make demo` is the real thing; this one is a quarter of its size."""
     monkeypatch.setattr(demo, "HARVEST", demo.HARVEST.model_copy(update={"tokens": 2500, "reply_tokens": 64}))
     monkeypatch.setattr(demo, "PROBE", demo.PROBE.model_copy(update={"tokens": 1200, "reply_tokens": 48}))
     monkeypatch.setattr("secrets.token_bytes", lambda size: bytes(range(size)))
