@@ -44,7 +44,7 @@ def sbw(logits: torch.Tensor, previous: torch.Tensor) -> dict[str, Callable[[], 
 
 
 def vllms_own(batches: Iterable[int]) -> dict[int, float]:
-    """It samples as well as marks, and is timed in its own environment, just after the others."""
+    """On a CPU it is plain torch, and samples too. It is timed in its own environment, after the others."""
     program = Path(__file__).with_name("vllm_watermark.py")
     command = [vllm.PYTHON, program, str(VOCABULARY), *map(str, batches)]
     done = subprocess.run(
@@ -72,11 +72,14 @@ def measure(batch: int) -> dict[str, float]:
 def main() -> None:
     torch.set_num_threads(1)
     times = {batch: measure(batch) for batch in (1, 64, 256)}
-    for batch, milliseconds in vllms_own(times).items():
+    for batch, milliseconds in vllms_own([1, 64]).items():
         times[batch]["vLLM's own, with sampling"] = milliseconds
     print_table(
         ("ms a step", *(f"batch {batch}" for batch in times)),
-        ((name, *(f"{column[name]:.3f}" for column in times.values())) for name in times[64]),
+        (
+            (name, *(f"{column[name]:.3f}" if name in column else "" for column in times.values()))
+            for name in times[64]
+        ),
     )
     at, layered = times[64], times[64]["dyemark layered"]
     report(

@@ -11,4 +11,5 @@ from vllm.v1.watermarking.gumbel import GumbelWatermarker
 vocabulary, *batches = map(int, sys.argv[1:])
 peer = GumbelWatermarker(key=1)
 steps = [partial(peer.sample, torch.randn(n, vocabulary), torch.randint(vocabulary, (n, 4))) for n in batches]
-print(json.dumps([1000 * min(timeit.repeat(step, number=1, repeat=2)) for step in steps]))
+steps[0]()
+print(json.dumps([1000 * timeit.timeit(step, number=1) for step in steps]))

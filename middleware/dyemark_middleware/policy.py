@@ -73,7 +73,7 @@ class Decider:
     def __init__(self, settings: Settings, keyring: Keyring) -> None:
         self.settings, self.keyring = settings, keyring
         self.marks_anything = settings.policy.marks_anything
-        self.decide = lru_cache(maxsize=4096)(self._decide)
+        self.decide = lru_cache(maxsize=2048)(self._decide)
         self._house_key = lru_cache(keyring.current)
         self._tag_key = keyring.secret.derive("tag", 32)
 
