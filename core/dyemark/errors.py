@@ -21,6 +21,7 @@ def first_fault(error: ValidationError) -> str:
     field = ".".join(str(part) for part in fault["loc"])
     cause = {
         "extra_forbidden": "unknown field; correct its spelling or remove it",
+        "string_type": "must be text; put it in quotes",
         "missing": "this field is missing; add it",
     }.get(fault["type"], fault["msg"].removeprefix("Value error, "))
     return f"{field}: {cause}" if field else cause

@@ -30,6 +30,12 @@ def _variable(name: str) -> str:
     return name
 
 
+def _not_litellms(name: str) -> str:
+    if name == "DATABASE_URL":
+        raise ValueError("LiteLLM takes DATABASE_URL for its own database; use DYEMARK_DATABASE_URL")
+    return name
+
+
 Url = Annotated[str, AfterValidator(_http)]
 Variable = Annotated[str, AfterValidator(_variable)]
 
@@ -74,7 +80,7 @@ class Settings(Record):
     model_path: str | None = None
     marks: HouseLayers = (Layer(),)
     policy: Policy = Policy()
-    database_url_env: Variable | None = None
+    database_url_env: Annotated[Variable, AfterValidator(_not_litellms)] | None = None
     spool: Spooling = Spooling()
     hook_metrics: Metrics | None = None
     engine: Endpoint | None = None
@@ -108,7 +114,9 @@ def load_settings(path: Path) -> Settings:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise InputError(f"{path}:{line}: {error.problem}; correct the YAML") from None
-        except yaml.YAMLError as error:
+        except UnicodeDecodeError:
+            raise
+        except (yaml.YAMLError, ValueError) as error:
             raise InputError(f"{path}: {first_line(error)}; correct the YAML") from None
     if not isinstance(fields, dict):
         raise InputError(f"{path}: holds no settings; it needs at least a line `model: NAME`")

@@ -79,6 +79,9 @@ class Doctor:
                 log10_p=log10_p,
             )
 
+        # It may be a third party's, which must not be sent our proof.
+        if not info.get(DEPLOYMENT_FLAG):
+            return result("unflagged")
         # LiteLLM takes a deployment's ID for a model's name.
         body = {"model": info["id"], self_test.DOCTOR_FIELD: self._secret.api_key("doctor"), **_REQUEST}
         replies = []

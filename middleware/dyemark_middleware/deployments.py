@@ -1,5 +1,7 @@
 """LiteLLM's deployments: which are protected, and where their engines are."""
 
+import os
+import re
 import sys
 import time
 from collections.abc import Mapping
@@ -13,6 +15,10 @@ import litellm
 from dyemark.marks import DEPLOYMENT_FLAG
 
 _FRESH_SECONDS = 1.0
+_ENGINE_ROUTES = re.compile(
+    r"/*(v\d+|chat|completions|responses|messages|invocations|inference|generative_scoring)\b"
+)
+"""Other services may live beside these, behind one ingress."""
 
 
 class Address(NamedTuple):
@@ -45,6 +51,14 @@ class Deployment:
         litellm.utils.load_credentials_from_list(params)
         names = "model", "custom_llm_provider", "api_base", "api_key"
         _, provider, key, base = litellm.get_llm_provider(**{name: params.get(name) for name in names})
+        if provider in ("openai", "text-completion-openai"):
+            base = (
+                base
+                or litellm.api_base
+                or os.environ.get("OPENAI_BASE_URL")
+                or os.environ.get("OPENAI_API_BASE")
+            )
+            key = key or litellm.api_key or litellm.openai_key or os.environ.get("OPENAI_API_KEY")
         return params | {
             "custom_llm_provider": provider,
             "api_base": base,
@@ -93,7 +107,10 @@ class Deployments:
 
     def protects(self, address: Address) -> bool:
         self._refresh()
-        return any(one.address.covers(address) for one in self._protected)
+        return any(
+            one.address.covers(address) and _ENGINE_ROUTES.match(address.path, len(one.address.path))
+            for one in self._protected
+        )
 
     def _refresh(self, force: bool = False) -> None:
         if not force and time.monotonic() - self._read_at < _FRESH_SECONDS:

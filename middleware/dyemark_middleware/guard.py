@@ -1,6 +1,6 @@
 """What a client may not do to a request whose reply is marked."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from dyemark.errors import InputError
@@ -70,18 +70,30 @@ def refuse_route(name: object) -> Refusal:
     )
 
 
-def drop_cache_keys(request: dict[str, Any]) -> None:
-    """With these, a request for any model would read and write any tenant's cached reply."""
+def confine_cache(request: dict[str, Any]) -> None:
+    """In place, before routing: keep a request for any model out of other tenants' cached replies."""
     fallbacks = [request.get(f"{kind}fallbacks") for kind in ("", "context_window_", "content_policy_")]
-    places = [request, request.get("litellm_params"), *fallbacks]
-    while places:
-        if isinstance(place := places.pop(), list):
-            places += place
-        elif isinstance(place, dict):
-            for name in _CACHE_KEYS:
-                place.pop(name, None)
-            if place is not request:
-                places += place.values()
+    # A client's fallback is a second set of fields.
+    places = [request, *_dicts([request.get("litellm_params"), fallbacks])]
+    streamed = any(place.get("stream") for place in places)
+    for place in places:
+        for name in _CACHE_KEYS:
+            place.pop(name, None)
+        if isinstance(metadata := place.get("metadata"), dict):
+            metadata.pop("model_group", None)
+            metadata.pop("caching_groups", None)
+        # LiteLLM stores a stream that it did not first look up under the request as it was before our tag.
+        controls = place["cache"] if isinstance(place.get("cache"), dict) else {}
+        if streamed and (controls.get("no-cache") or place.get("caching", True) is not True):
+            place["cache"] = controls | {"no-store": True}
+
+
+def _dicts(value: object) -> Iterator[dict[str, Any]]:
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    for item in value if isinstance(value, list) else ():
+        yield from _dicts(item)
 
 
 def check_fields(fields: Mapping[str, Any]) -> None:
@@ -93,9 +105,11 @@ def check_fields(fields: Mapping[str, Any]) -> None:
         raise Refusal("field", f"{named[0]}: not available for this model; leave it out")
 
 
-def check_model(body: Mapping[str, Any], routed: str) -> None:
+def check_model(body: Mapping[str, Any], deployment: Deployment, routed: str) -> None:
     """Models can share an address, and a client could name a marked one in a request for another."""
-    if not f"/{routed}".endswith(f"/{body.get('model')}"):
+    served = deployment.served_name(routed)
+    names = routed, served, served.removeprefix("responses/"), served.removeprefix("chat_completions/")
+    if body.get("model") not in names:
         raise Refusal("field", "extra_body.model: not available for this model; leave it out")
 
 
@@ -123,6 +137,14 @@ def tagged(call: Mapping[str, Any], deployment: Deployment, tag: str) -> dict[st
         result["custom_llm_provider"] = deployment.connection["custom_llm_provider"]
     body = {k: v for k, v in (call.get("extra_body") or {}).items() if k not in _OPERATORS_OWN}
     return result | {"extra_body": body | {"vllm_xargs": {DIRECTIVE_FIELD: {"tag": tag}}}}
+
+
+def tagged_as_unmarked(call: Mapping[str, Any], tag: str) -> dict[str, Any] | None:
+    """A copy with a cache of its own, and otherwise as the client sent it."""
+    body = call.get("extra_body") or {}
+    if not isinstance(body, dict) or not isinstance(others := body.get("vllm_xargs") or {}, dict):
+        return None
+    return {**call, "extra_body": body | {"vllm_xargs": others | {DIRECTIVE_FIELD: tag}}}
 
 
 def final_body(body: dict[str, Any], deployment: Deployment) -> dict[str, Any]:

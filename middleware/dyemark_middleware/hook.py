@@ -53,7 +53,7 @@ class _PROXY_Dyemark(CustomLogger):
         """Runs once a request, before routing."""
         grants.begin(Caller.of(user_api_key_dict))
         if self._current.decider.marks_anything:
-            guard.drop_cache_keys(data)
+            guard.confine_cache(data)
 
     async def async_pre_call_deployment_hook(self, kwargs: Call, call_type: Any) -> Call | None:
         """Runs for each attempt, once the deployment is known; on a bridged route, twice."""
@@ -99,8 +99,12 @@ class _PROXY_Dyemark(CustomLogger):
             reason = refusal.reason if decision.outcome == "shadow" else ""
         if decision.outcome == "marked":
             result = guard.tagged(call, deployment, decision.tag)
+        elif kind in guard.CALL_TYPES:
+            result = guard.tagged_as_unmarked(call, decision.tag)
         self._recorder.time("hook", time.perf_counter() - start)
-        if result and (fault := await self._sentry.fault(deployment, call["model"], decider.keyring)):
+        if decision.outcome == "marked" and (
+            fault := await self._sentry.fault(deployment, call, decider.keyring)
+        ):
             raise guard.Refusal("engine", self_test.explain(fault))
         # The request is counted now, since a disconnect fires no callback.
         if not (earlier and not earlier.answered and earlier.decision == decision):
@@ -119,7 +123,7 @@ class _PROXY_Dyemark(CustomLogger):
         if deployment is None or not deployment.protected:
             raise _diagnosis("unflagged")
         self._sentry.doubt(deployment)
-        if fault := await self._sentry.fault(deployment, call["model"], decider.keyring):
+        if fault := await self._sentry.fault(deployment, call, decider.keyring):
             raise _diagnosis(fault)
         if not decider.marks_model(deployment.name):
             raise _diagnosis("not enforced")

@@ -5,7 +5,9 @@ import logging
 import math
 import time
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import httpx
 from litellm.llms.custom_httpx.http_handler import get_ssl_configuration
@@ -37,15 +39,22 @@ class Sentry:
         self._recorder = recorder
         self._states: defaultdict[tuple[str, object], _State] = defaultdict(_State)
 
-    async def fault(self, deployment: Deployment, model: str, keyring: Keyring) -> self_test.Fault | None:
+    async def fault(
+        self, deployment: Deployment, call: Mapping[str, Any], keyring: Keyring
+    ) -> self_test.Fault | None:
         """Why this engine can't be trusted to mark, as far as is known now."""
         state = self._states[deployment.id, deployment.address]
         age = time.monotonic() - state.tested_at
         if age > (RETEST_FAULT_SECONDS if state.fault else RETEST_SECONDS):
             if state.test is None or state.test.done():
-                state.test = asyncio.create_task(self._test(state, deployment, model, keyring))
+                state.test = asyncio.create_task(self._test(state, deployment, call["model"], keyring))
             if state.fault or age > 2 * RETEST_SECONDS:
-                await asyncio.shield(state.test)
+                # No longer than the call itself would wait, so that a hung engine delays no fail-over.
+                patience = call["timeout"] if isinstance(call.get("timeout"), int | float) else None
+                try:
+                    await asyncio.wait_for(asyncio.shield(state.test), patience)
+                except TimeoutError:
+                    return "no answer"
         return state.fault
 
     def doubt(self, deployment: Deployment) -> None:

@@ -68,8 +68,9 @@ class Wire:
         if self._enforcing() and self._deployments.protects(address):
             if not held or held.decision:
                 raise guard.refuse_route(f"a direct call to {address.path}")
-            if (body := _json(library, request)) is not None:
-                guard.check_model(body, held.model)
+            body = _json(library, request)
+            if body is not None and ("model" in body or address.path.endswith(guard.PATHS)):
+                guard.check_model(body, held.deployment, held.model)
         return None
 
     def _with_directive(self, library: Any, request: Any, held: Grant, decision: Decision) -> Any:
@@ -79,7 +80,7 @@ class Wire:
                 raise guard.refuse_route(request.url.path)
             return None
         if self._enforcing():
-            guard.check_model(body, held.model)
+            guard.check_model(body, held.deployment, held.model)
         body = guard.final_body(body, held.deployment) if marked else body
         others = body["vllm_xargs"] if isinstance(body.get("vllm_xargs"), dict) else {}
         body["vllm_xargs"] = others | {DIRECTIVE_FIELD: decision.directive}

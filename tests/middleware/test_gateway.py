@@ -1,6 +1,7 @@
 """A real LiteLLM proxy in front of a real vLLM, with its ledger in a real PostgreSQL."""
 
 import json
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -69,26 +70,35 @@ def home(tmp_path_factory, postgres):
 @pytest.fixture(scope="module")
 def gateway(home, vllm):
     environment, general = matrix.pass_through(vllm.url)
-    with third_party() as rival, third_party() as ingress:
+    with third_party() as rival, third_party() as ingress, socket.create_server(("127.0.0.1", 0)) as deaf:
 
         def quote(body):
             """Somebody's load balancer, which passes the self-test on and quotes the rest in its errors."""
             return (
-                (200, vllm.post("completions", **body).text) if "prompt" in body else (400, {"error": body})
+                (200, vllm.post("completions", **body).text)
+                if "prompt" in body
+                else (400, {"error": {"message": json.dumps(body)}})
             )
 
         ingress.answer = quote
         deployments = [
             *matrix.deployments(vllm.url),
             deployment("neighbour", vllm.url, False, model="openai/another-model"),
-            deployment("quoting", ingress.url.removesuffix("/v1")),
+            deployment(
+                "quoting", (host := ingress.url.removesuffix("/v1")), model=f"openai/{MODEL}", api_key=None
+            ),
+            deployment("hung", f"http://127.0.0.1:{deaf.getsockname()[1]}", timeout=1),
             deployment("rival", rival.url.removesuffix("/v1"), None, model="hosted_vllm/rival-2"),
         ]
+        general["pass_through_endpoints"].append(
+            {"path": "/other", "target": f"{host}/other", "include_subpath": True, "auth": False}
+        )
         with proxy.start(
             home,
             deployments,
             [proxy.HOOK, "tests.rigs.inside_proxy.hoarder"],
-            environment=environment | {"HOARD": str(home.path / "hoard")},
+            environment=environment
+            | {"HOARD": str(home.path / "hoard"), "OPENAI_API_KEY": "from-environment"},
             general_settings=general,
             router_settings={"disable_cooldowns": True},
             litellm_settings={"cache": True, "cache_params": {"type": "local", "mode": "default_off"}},
@@ -100,6 +110,7 @@ def gateway(home, vllm):
                 home=home,
                 engine=vllm,
                 rival=rival,
+                ingress=ingress,
             )
 
 
@@ -199,6 +210,49 @@ def test_the_response_cache_never_crosses_keys(gateway, stream):
         assert gateway.should_say("first") not in cached("second", model="rival", **fields).text
 
 
+@pytest.mark.parametrize(
+    "skipping", [{"cache": {"use-cache": True, "no-cache": True}}, {"caching": False}, {}]
+)
+def test_nor_does_a_stream_that_skips_the_cache_or_a_borrowed_model_name(gateway, skipping):
+    def send(team, **fields):
+        path, asked = matrix.ROUTES["messages"]
+        body = (
+            asked | {"stream": True, "cache": {"use-cache": True}, "top_k": 5 + len(str(skipping))} | fields
+        )
+        return httpx.post(gateway.url + path, json=body, headers={"x-api-key": f"sk-{team}"}, timeout=60)
+
+    for team in "first", "partner":
+        assert matrix.reply_text(send(team, **skipping)) == gateway.should_say(team)
+        time.sleep(0.5)
+        assert matrix.reply_text(send("partner")) == gateway.should_say("partner")
+        asked = len(gateway.rival.requests)
+        send(
+            "second",
+            model="rival",
+            metadata={"model_group": "ours"},
+            cache={"use-cache": True, "no-store": True},
+        )
+        assert len(gateway.rival.requests) == asked + 1
+
+
+def test_a_hung_engine_holds_a_request_no_longer_than_its_timeout(gateway):
+    body = {"model": "hung", "messages": MESSAGES}
+    answer = httpx.post(
+        f"{gateway.url}/v1/chat/completions", json=body, headers={"x-api-key": "sk-a"}, timeout=60
+    )
+    assert "no answer" in answer.text
+
+
+def test_a_deployment_may_take_its_key_from_the_environment_and_share_its_host(gateway):
+    assert gateway.post("a", model="quoting").status_code == 400  # from the ingress, so past the self-test
+    assert {headers["authorization"] for headers, _ in gateway.ingress.requests} == {
+        "Bearer from-environment"
+    }
+    answer = httpx.post(f"{gateway.url}/other/rerank", json={"query": "a"}, headers={"x-api-key": "sk-a"})
+    assert answer.json() == {"error": {"message": '{"query": "a"}'}}
+    gateway.ingress.requests.clear()
+
+
 def test_tokens_are_counted_even_with_no_log_and_a_request_even_after_a_disconnect(gateway):
     gateway.says("quiet", **{"no-log": True})
     gateway.says("quiet", stream=True)
@@ -274,7 +328,7 @@ def test_a_policy_applies_without_a_restart_and_an_invalid_one_does_not(gateway,
         == 1
     )
     health = Cli(gateway.home.path).json("doctor", "--url", gateway.url, "--api-key-env", "K", K="sk-admin")
-    assert {one["fault"] for one in health["deployments"]} == {"not enforced"}
+    assert {one["fault"] for one in health["deployments"] if one["model"] != "hung"} == {"not enforced"}
 
 
 def test_rotation_under_load_drops_no_request_and_logs_each_under_its_key(gateway):
