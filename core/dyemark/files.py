@@ -51,7 +51,7 @@ def read_rows(path: Path, shape: type[Row]) -> Iterator[Row]:
                 if len(line) == MAX_ROW_CHARACTERS:
                     raise InputError(f"{path}:{number}: a row ends at {len(line):,} characters; split it")
                 if line.strip():
-                    yield _parse(line, shape)
+                    yield _parse(line.lstrip("\ufeff"), shape)
             except ValidationError as error:
                 raise InputError(f"{path}:{number}: {first_fault(error)}") from None
             except (ValueError, RecursionError):

@@ -42,6 +42,8 @@ class Finding(Record):
     look: str | None = None
     verdict: Verdict
     reason: Reason | None = None
+    detail: str | None = None
+    """For an endpoint that is down, how its calls failed."""
     method: str
     calibrated: bool
     key: str

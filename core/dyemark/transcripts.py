@@ -45,6 +45,8 @@ class Reply(Record):
     prompt: str
     text: Text = ""
     outcome: Outcome
+    status: int | None = None
+    """The HTTP status of a call that failed."""
     raw: Text
     """The provider's body, or the error."""
     provider_id: Text = ""
@@ -60,8 +62,10 @@ class Reply(Record):
 
 
 def tidy(text: str) -> str:
-    """Undo what saving does to text: byte-order marks, line endings, trailing spaces, split accents."""
-    lines = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    """Undo what saving does to text: byte-order marks, line endings, odd spaces, split accents."""
+    lines = (
+        text.replace("\ufeff", "").replace("\xa0", " ").replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    )
     return unicodedata.normalize("NFC", "\n".join(line.rstrip() for line in lines)).strip()
 
 

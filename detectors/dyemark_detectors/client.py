@@ -1,6 +1,8 @@
 """Asking a suspect, through LiteLLM."""
 
+import json
 import os
+import re
 from typing import Any
 
 import stamina
@@ -23,6 +25,11 @@ stamina.instrumentation.set_on_retry_hooks([])
 
 TIMEOUT_SECONDS = 300
 ATTEMPTS = 3
+
+_REFUSAL = re.compile(
+    r"(?is)((I['’]m |I am )?sorry,? (but )?)?I( can['’]t| cannot| won['’]t|['’]m unable| am unable)\b.{0,200}"
+)
+"""A short reply that declines. A look made of these must not read as one that found nothing."""
 
 
 def check_provider(suspect: Suspect) -> None:
@@ -57,11 +64,16 @@ class Client:
         try:
             fields = self._read(await self._call(prompt, call))
             fields["raw"] = str(call.get("original_response") or fields["raw"])
-        except openai.OpenAIError as error:
+        except Exception as error:  # A suspect's odd body can raise anything inside LiteLLM.
             refused = isinstance(error, litellm.ContentPolicyViolationError)
-            fields = {"outcome": "refused" if refused else "failed", "raw": str(error) or first_line(error)}
-        if self._secret:
-            fields["raw"] = fields["raw"].replace(self._secret, "[API key]")
+            fields = {
+                "outcome": "refused" if refused else "failed",
+                "status": getattr(error, "status_code", None),
+                "raw": str(call.get("original_response") or error) or first_line(error),
+            }
+        # Without a key of ours, LiteLLM has looked up the provider's own.
+        if secret := self._secret if self._api_key else call.get("api_key"):
+            fields |= {n: fields[n].replace(secret, "[API key]") for n in ("raw", "text") if n in fields}
         return Reply(prompt=prompt, asked_at=asked_at, answered_at=now(), **fields)
 
     @stamina.retry(on=_passing, attempts=ATTEMPTS, timeout=None, wait_initial=0.5)
@@ -77,15 +89,23 @@ class Client:
         choice = response.choices[0] if response.choices else None
         text = (choice and choice.message.content) or ""
         outcome: Outcome = "answered" if text.strip() else "empty"
-        if choice and choice.finish_reason == "content_filter":
+        stated = choice and (
+            getattr(choice.message, "refusal", None)
+            or (getattr(choice.message, "provider_specific_fields", None) or {}).get("refusal")
+        )
+        if (
+            stated
+            or _REFUSAL.fullmatch(text.strip())
+            or (choice and choice.finish_reason == "content_filter")
+        ):
             outcome = "refused"
         usage = getattr(response, "usage", None)
         return {
             "text": text,
             "outcome": outcome,
-            "raw": response.model_dump_json(),
-            "provider_id": response.id,
-            "served_model": response.model,
+            "raw": json.dumps(response.model_dump(warnings=False), default=str),
+            "provider_id": str(response.id or ""),
+            "served_model": str(response.model or ""),
             "prompt_tokens": usage and usage.prompt_tokens,
             "completion_tokens": usage and usage.completion_tokens,
         }

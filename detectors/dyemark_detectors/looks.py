@@ -21,6 +21,13 @@ _REASONS: dict[Outcome, Reason] = {
     "refused": "refused",
     "empty": "too little text",
 }
+_DETAILS: dict[int | None, str] = {
+    400: "it rejected our request (400); check the model's name and `probing`",
+    401: "it rejected the API key (401); check the key",
+    403: "it forbade the call (403); check the key's rights",
+    404: "it knows no such model or path (404); check the model's name and the URL",
+    429: "it limited our rate (429); lower probing.concurrency",
+}
 
 
 async def collect(
@@ -61,8 +68,14 @@ async def collect(
     return None
 
 
-def allow_for_missing(finding: Finding, shortfall: Reason | None) -> Finding:
+def allow_for_missing(finding: Finding, shortfall: Reason | None, replies: Sequence[Reply] = ()) -> Finding:
     """A look that fell short can detect, but its finding nothing says nothing."""
     if shortfall is None or finding.verdict == "detected" or finding.reason == "prompts marked":
         return finding
-    return finding.model_copy(update={"verdict": "inconclusive", "reason": shortfall})
+    statuses = Counter(reply.status for reply in replies if reply.outcome == "failed")
+    detail = None
+    if shortfall == "endpoint down" and statuses:
+        detail = _DETAILS.get(
+            statuses.most_common(1)[0][0], "it gave no valid answer; check its URL, and try later"
+        )
+    return finding.model_copy(update={"verdict": "inconclusive", "reason": shortfall, "detail": detail})

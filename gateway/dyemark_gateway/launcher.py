@@ -1,5 +1,6 @@
 """`dyemark up`: a LiteLLM proxy with our hook, an engine, and the control API."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -9,8 +10,10 @@ from typing import Any
 
 import uvicorn
 import yaml
+from filelock import FileLock, Timeout
 
 from dyemark import directive
+from dyemark.errors import InputError
 from dyemark.home import HOME_VARIABLE, Home
 from dyemark.keys import SECRET_VARIABLE
 from dyemark.marks import DEPLOYMENT_FLAG, Record
@@ -49,6 +52,12 @@ def up(home: Home, port: int | None = None, control_port: int | None = None) -> 
             engines.require_marking(home, engines.connect(home, settings.engine))
             engine_url, engine_key = settings.engine.url, api_key_from(settings.engine.api_key_env)
         home.run_folder.mkdir(mode=0o700, exist_ok=True)
+        try:
+            stack.enter_context(FileLock(home.run_folder / "up.lock", timeout=0))
+        except Timeout:
+            raise InputError(
+                f"`dyemark up` already runs in {home.path}; stop it, or use another home"
+            ) from None
         if not settings.engine:
             services.append(stack.enter_context(start_engine(home, engine_port)))
             engine_url, engine_key = f"{services[0].url}/v1", secret.api_key("engine")
@@ -113,7 +122,11 @@ def start_proxy(
 ) -> Service:
     path = home.run_folder / f"{name}.yaml"
     path.write_text(yaml.safe_dump(config, sort_keys=False), "utf-8")
-    environment = {
+    # LiteLLM would take the shell's database for its own, and migrate it.
+    unrelated = [name for name in os.environ if name.startswith(("DATABASE_", "DIRECT_URL", "NUM_WORKERS"))]
+    database = home.settings.database_url_env
+    variables: dict[str, str | None] = {
+        **dict.fromkeys(name for name in unrelated if name != database),
         HOME_VARIABLE: str(home.path),
         SECRET_VARIABLE: home.given_secret,
         "LITELLM_MODE": "PRODUCTION",
@@ -121,4 +134,4 @@ def start_proxy(
         **environment,
     }
     arguments = ["litellm.proxy.proxy_cli", "--config", str(path), "--host", HOST, "--port", str(port)]
-    return Service(name, arguments, port, home.run_folder / f"{name}.log", environment)
+    return Service(name, arguments, port, home.run_folder / f"{name}.log", variables)

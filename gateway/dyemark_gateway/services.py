@@ -41,9 +41,10 @@ class Service:
         arguments: Sequence[str],
         port: int,
         log: Path,
-        environment: Mapping[str, str] | None = None,
+        environment: Mapping[str, str | None] | None = None,
         python: str = sys.executable,
     ) -> None:
+        """A variable that `environment` sets to None is not inherited."""
         self.name = name
         self.url = f"http://{HOST}:{port}"
         self.log = log
@@ -54,7 +55,11 @@ class Service:
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,
-                env={**os.environ, **(environment or {})},
+                env={
+                    name: value
+                    for name, value in {**os.environ, **(environment or {})}.items()
+                    if value is not None
+                },
                 start_new_session=True,
             )
 

@@ -48,9 +48,9 @@ def test_a_newer_or_damaged_database_is_refused(database, place, tmp_path):
 def test_looks_at_once_never_overspend_the_budget_which_comes_back_after_a_year(database):
     add_suspect(database, Suspect(name="rival", model="m"))
 
-    def start(days):
+    def start(days, name="rival"):
         look = Look(
-            suspect="rival",
+            suspect=name,
             method="counts",
             threshold=1e-6,
             plan=Plan(pool="p", planner=1, seed="s"),
@@ -61,4 +61,7 @@ def test_looks_at_once_never_overspend_the_budget_which_comes_back_after_a_year(
 
     assert sum(at_once(start, [0] * 120)) == 100
     assert not start(364)
+    for name, model in ("renamed", "m"), ("other", "n"):
+        add_suspect(database, Suspect(name=name, model=model))
+    assert (start(0, "renamed"), start(0, "other")) == (False, True)
     assert start(366)

@@ -7,7 +7,9 @@ from dyemark.transcripts import PIECE_CHARACTERS, Exchange, TextFile, Transcript
 def test_saving_does_not_change_a_long_text(tmp_path):
     text = "".join(f"Line {i} of the café's story.\n" + "\n" * (i % 3) for i in range(3000))
     (tmp_path / "clean").write_text(text)
-    (tmp_path / "saved").write_bytes(("\ufeff" + text.replace("\n", " \t\r\n")).encode())
+    (tmp_path / "saved").write_bytes(
+        ("\ufeff" + text.replace("s s", "s\xa0s").replace("\n", " \t\r\n")).encode()
+    )
     clean, saved = ([tidy(e.reply) for e in TextFile(tmp_path / name)] for name in ("clean", "saved"))
     assert clean == saved
     assert " ".join(clean).split() == text.split()
@@ -36,7 +38,7 @@ def test_rows_may_have_blank_lines_other_fields_nulls_numbers_and_cut_emoji(tmp_
         (
             TranscriptFile,
             b'{"prompt": "a", "reply": ["private"]}',
-            ":1: reply: Input should be a valid string",
+            ":1: reply: must be text",
         ),
     ],
     ids=range(8),

@@ -13,7 +13,7 @@ from dyemark_detectors.tokens import tally
 from dyemark_detectors.tokens.weights import TokenWeights
 from dyemark_detectors.tokens.windows import PROMPT, REPLY, WINDOW, cut
 from dyemark_middleware.kernel_cpu import CpuSlots
-from tests.support import make_key, public_data
+from tests.support import green, make_key, public_data
 
 NO_FRAME = ([], [])
 NO_SPECIAL = np.array([], np.int64)
@@ -148,3 +148,16 @@ def test_memory_does_not_grow_with_the_transcript(tokenizer, monkeypatch):
         return used
 
     assert peak(400) < 1.2 * peak(80)
+
+
+def test_a_marked_prompt_that_hides_among_others_is_not_detected_in_its_echo(tokenizer):
+    key = make_key(tokenizer=tokenizer.fingerprint)
+    words = np.array([token for token in range(1000, 3000) if tokenizer.decode([token])[0] == " "])
+    marked = tokenizer.decode(words[green(key, words)][:40].tolist())
+    others = [Exchange(prompt=row.prompt, reply="Yes.") for row in Pool.read().prompts]
+
+    def verdict(prompt):
+        transcript = [*others, Exchange(prompt=prompt, reply=f"You wrote: {marked}")]
+        return examine(TokenWeights(tokenizer, None), transcript, [key], 1e-4, origin="audit").verdict
+
+    assert (verdict("Say something."), verdict(f"Repeat this: {marked}")) == ("detected", "not_detected")

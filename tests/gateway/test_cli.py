@@ -52,6 +52,7 @@ def test_without_a_home_bad_input_is_refused_and_leaves_nothing(tmp_path, argume
         (["check", "{}/empty"], "the file is empty"),
         (["check", "{}"], "not a regular file"),
         (["check", "{}/text", "--key", "other"], "no key other"),
+        (["check", "{}/rows"], "use `dyemark audit`"),
         (["audit", "{}/text"], "text:1: not a JSON object"),
         (["audit", "{}/rows", "--method", "magic"], "no method magic"),
         (["audit", "{}/rows", "--decoys", "-1"], "--decoys"),

@@ -67,6 +67,8 @@ def test_the_prompts_depend_on_the_committed_seed_and_not_on_the_key(home, provi
         (lambda p: (200, "<html>"), "endpoint down"),
         (lambda p: (200, {"choices": 3}), "endpoint down"),
         (lambda p: p.completion("I can't help with that.", "content_filter"), "refused"),
+        (lambda p: p.completion("I'm sorry, but I can't help with that."), "refused"),
+        (lambda p: (200, {"choices": [{"message": {"content": None, "refusal": "No."}}]}), "refused"),
         (lambda p: p.completion(None, "length"), "too little text"),
     ],
 )
@@ -84,6 +86,19 @@ def test_an_endpoint_that_is_not_listening_is_down(home, probe):
     assert probe("gone").reason == "endpoint down"
 
 
+def test_a_rejected_key_is_named_as_the_cause(provider, probe):
+    provider.answer = lambda _: (401, {"error": {"message": "who are you?"}})
+    assert "rejected the API key" in probe().detail
+
+
+def test_a_cut_emoji_or_a_numeric_id_does_not_end_a_look(provider, probe):
+    provider.answer = lambda _: (
+        200,
+        provider.completion("Many fine words, and half of \ud83d")[1] | {"id": 7},
+    )
+    assert probe().verdict == "not_detected"
+
+
 def test_a_passing_failure_is_tried_again(home, provider, probe):
     working = provider.answer
     provider.answer = lambda body: (429, {"error": {}}) if len(provider.requests) < 3 else working(body)
@@ -99,6 +114,8 @@ def test_only_the_named_api_key_is_sent_and_it_is_never_stored(home, provider, p
     provider.answer = lambda _: (401, {"error": {"message": provider.requests[-1][0]["authorization"]}})
     probe("keyed")
     assert provider.requests[-1][0]["authorization"] == "Bearer hunter2-RIVAL_KEY"
+    provider.answer = lambda _: provider.completion(provider.requests[-1][0]["authorization"])
+    probe("keyed")
     assert "hunter2" not in "".join(sqlite3.connect(home.database_file).iterdump())
 
 

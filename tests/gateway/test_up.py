@@ -10,6 +10,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from dyemark_detectors.prompts.pools import Pool
+from dyemark_gateway.services import free_port
 from tests.support import MODEL, SECRET, SMALL_MODEL, Cli, at_once, eventually, write_rows
 
 PROMPTS = Pool.read().plan("tests", ["general"])
@@ -149,7 +150,9 @@ def test_a_probe_of_a_reseller_is_detected_and_exported_on_the_control_port_only
 def test_up_leaves_no_process_behind_and_loses_no_request(tmp_path, ending):
     cli = Cli(tmp_path)
     key = cli.json("init", "--model", SMALL_MODEL)["gateway_key"]
+    cli.environment["DATABASE_URL"] = f"postgresql://127.0.0.1:{free_port()}/another-programs"
     with cli.serving("up") as (process, addresses):
+        assert "already runs" in cli.run("up").stderr
         children = psutil.Process(process.pid).children(recursive=True)
         assert len(children) >= 2
         client = openai.OpenAI(base_url=addresses["gateway_url"], api_key=key)

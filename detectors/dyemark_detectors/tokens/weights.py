@@ -46,10 +46,10 @@ class TokenWeights:
         for window in source:
             top = self._reference.top_logprobs(window.tokens.tolist()) if self._reference else None
             self._count(prompts, window, top, np.flatnonzero(window.roles == PROMPT))
-            places = np.flatnonzero(window.roles == REPLY)
+            places = np.flatnonzero(window.roles >= REPLY)
             while len(places):
                 part, places = np.split(places, [ahead[0] - done if ahead else len(places)])
-                self._count(replies, window, top, part)
+                self._count(replies, window, top, part[window.roles[part] == REPLY])
                 done += len(part)
                 if ahead and done == ahead[0]:
                     ahead.popleft()

@@ -11,8 +11,11 @@ from dyemark.transcripts import PIECE_CHARACTERS, Transcript, tidy
 
 WINDOW = 512
 OVERLAP = 32
+ECHO = 4
+"""A run of so many tokens that is also in the prompt is the prompt's text, which may be marked.
+It adds to the amount of text, and is not scored."""
 
-CONTEXT, PROMPT, REPLY = range(3)
+CONTEXT, PROMPT, REPLY, ECHOED = range(4)
 
 Frame = tuple[list[int], list[int]]
 
@@ -50,22 +53,43 @@ def windows(transcript: Transcript, tokenizer: Tokenizer, frame: Frame) -> Itera
         if not exchange.reply.strip():
             continue
         prompt: list[int] = []
+        runs = [_runs([])]
         for piece in encode(tokenizer, exchange.prompt):
+            runs.append(_runs(piece))
             if prompt:
                 yield from cut(prompt, [], frame, special)
             prompt = piece
         for piece in encode(tokenizer, exchange.reply):
-            yield from cut(prompt, piece, frame, special)
+            starts = np.flatnonzero(np.isin(_runs(piece), np.concatenate(runs)))
+            yield from cut(prompt, piece, frame, special, (starts[:, None] + np.arange(ECHO)).ravel())
             prompt = []
 
 
-def cut(prompt: list[int], reply: list[int], frame: Frame, special: NDArray[np.int64]) -> Iterator[Window]:
+def _runs(tokens: list[int]) -> NDArray[np.int64]:
+    """A hash of the `ECHO` tokens from each place on."""
+    array, count = np.array(tokens, np.int64), max(0, len(tokens) + 1 - ECHO)
+    hashes = np.zeros(count, np.int64)
+    for offset in range(ECHO):
+        hashes = hashes * 1_000_003 + array[offset : offset + count]
+    return hashes
+
+
+def cut(
+    prompt: list[int],
+    reply: list[int],
+    frame: Frame,
+    special: NDArray[np.int64],
+    echoed: NDArray[np.int64] | None = None,
+) -> Iterator[Window]:
     """One exchange as windows. Each token counts in one of them, and special tokens in none."""
     parts = [frame[0] or [0], prompt, frame[1], reply]
     tokens = np.concatenate([np.array(part, np.int64) for part in parts])
     roles = np.repeat([CONTEXT, PROMPT, CONTEXT, REPLY], [len(part) for part in parts])
     roles[np.isin(tokens, special)] = CONTEXT
     follows = roles == np.roll(roles, 1)
+    if echoed is not None:
+        at = len(tokens) - len(reply) + echoed
+        roles[at[roles[at] == REPLY]] = ECHOED
     start = 1
     while start < len(tokens):
         # A model needs its sequence's first token, whatever comes after it.

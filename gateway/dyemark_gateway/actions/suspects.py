@@ -80,8 +80,7 @@ def probe(
         )
     keep = partial(add_reply, home.database, look.id)
     shortfall = asyncio.run(looks.collect(client.ask, prompts, probing, home.tokenizer, keep, progress))
-    transcript = [
-        reply.exchange for reply in list_replies(home.database, look.id) if reply.outcome == "answered"
-    ]
+    replies = list_replies(home.database, look.id)
+    transcript = [reply.exchange for reply in replies if reply.outcome == "answered"]
     finding = judge(transcript, origin="probe", suspect=name, look=look.id)
-    return add_finding(home.database, looks.allow_for_missing(finding, shortfall))
+    return add_finding(home.database, looks.allow_for_missing(finding, shortfall, replies))

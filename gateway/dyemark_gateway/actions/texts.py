@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from dyemark.errors import InputError
@@ -21,7 +22,15 @@ def check(
     """Did this text come from our model?"""
     if method not in methods.EXACT:
         raise InputError(f"check has no method {method}; choose {' or '.join(methods.EXACT)}")
+    if _is_transcript(path):
+        raise InputError(f"{path}: a transcript, whose prompts must not be scored; use `dyemark audit`")
     return _find(home, TextFile(path), "check", method, key_ids, 0, (), progress)
+
+
+def _is_transcript(path: Path) -> bool:
+    with suppress(InputError):
+        return next(iter(TranscriptFile(path)), None) is not None
+    return False
 
 
 def audit(

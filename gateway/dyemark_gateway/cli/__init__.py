@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that start-up stays quick."""
 
+import io
 import signal
 import sys
 
@@ -25,6 +26,8 @@ _EXTRAS = {"torch": "models", "psycopg": "postgres"} | dict.fromkeys(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="dyemark", standalone_mode=False))
     except Exception as error:

@@ -92,8 +92,9 @@ def probe(
     as_json: Json = False,
 ) -> None:
     """Take one look at a suspect now."""
+    from dyemark.errors import InputError
     from dyemark.settings import Probing
-    from dyemark_gateway.actions import suspects
+    from dyemark_gateway.actions import methods, suspects
 
     home = open_home()
     given = {"tokens": tokens, "pool": pool and str(pool.absolute()), "domains": domains or None}
@@ -101,6 +102,8 @@ def probe(
         **home.settings.probing.model_dump() | {k: v for k, v in given.items() if v is not None}
     )
     if dry_run:
+        if method not in methods.EXACT:
+            raise InputError(f"--dry-run shows the plan of {' or '.join(methods.EXACT)}; leave out --method")
         intent = suspects.intend(home, name, probing)
         opening = (
             f"Would ask {name} these prompts, in order, until its replies hold {probing.tokens:,} tokens:"

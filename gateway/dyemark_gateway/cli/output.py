@@ -66,6 +66,8 @@ def describe(finding: "Finding") -> Iterator[str]:
         "not_detected": "not_detected: no sign of our key. This is no acquittal.",
         "inconclusive": f"inconclusive: {finding.reason}.",
     }[finding.verdict]
+    if finding.detail:
+        yield f"  cause    {finding.detail}"
     if finding.calibrated:
         yield f"  p        {chance(finding)} (detected at {finding.threshold:g} or less), z {finding.z:.1f}"
     else:
