@@ -33,7 +33,7 @@ lint: $(INSTALLED)
 	$(BIN)/lint-imports
 
 test: lint $(VLLM)
-	TRITON_INTERPRET=1 build/vllm/bin/python $(KERNEL_TESTS)
+	TRITON_INTERPRET=1 VLLM_TARGET_DEVICE=cpu build/vllm/bin/python $(KERNEL_TESTS)
 	$(BIN)/pytest
 
 bench: $(INSTALLED) $(if $(filter gateway marking,$(NAME)),$(VLLM))

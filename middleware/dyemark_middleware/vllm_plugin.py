@@ -27,12 +27,14 @@ class Processor(LogitsProcessor):
     That makes it right after preemption, in a chunked prefill, for each draft token, and on every rank.
     """
 
+    numba_devices: tuple[str, ...] = ("cpu",)
+
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         secret, model = engine_secret(), vllm_config.model_config
         tokenizer = Tokenizer(model.tokenizer, model.tokenizer_revision)
         self._directives = Directives(secret, tokenizer.fingerprint)
         shape = req_states.max_num_reqs, req_states.vocab_size, tokenizer.special_ids
-        self._on_cpu = req_states.device.type == "cpu"
+        self._on_cpu = req_states.device.type in self.numba_devices
         self._slots: Any
         if self._on_cpu:
             from dyemark_middleware.kernel_cpu import CpuSlots

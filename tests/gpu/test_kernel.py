@@ -8,13 +8,15 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 
+from dyemark import directive
 from dyemark.keys import Secret, decoy
-from dyemark.marks import KeySpec
+from dyemark.marks import KeySpec, Mark
 from dyemark_middleware.kernel_cpu import CpuSlots
 from dyemark_middleware.kernel_gpu import GpuSlots
 
@@ -66,6 +68,33 @@ def test_it_equals_numba_for_any_mix_of_layers_slots_and_special_tokens(dtype, w
     torch.testing.assert_close(found[:, :width], expected.to(dtype), **exact)
     assert torch.equal(found[:, width:], wider[:, width:])
     assert torch.equal(found[[2, 6]], wider[[2, 6]])
+
+
+def test_the_plugin_drives_it_as_it_drives_numba(monkeypatch):
+    from vllm import SamplingParams
+
+    from dyemark_middleware.vllm_plugin import Processor
+
+    monkeypatch.setenv("DYEMARK_SECRET", SECRET.material.hex())
+    model = SimpleNamespace(tokenizer="HuggingFaceTB/SmolLM2-135M-Instruct", tokenizer_revision=None)
+    marks = [Mark(key=SECRET.spec("kgw", 0.25, GOLDEN["tokenizer"]), delta=2)]
+
+    def step(device, numba_devices):
+        monkeypatch.setattr(Processor, "numba_devices", numba_devices)
+        states = SimpleNamespace(max_num_reqs=3, vocab_size=5000, device=device)
+        processor = Processor(SimpleNamespace(model_config=model), states)
+        for slot, sealed in (2, directive.seal(SECRET, marks)), (0, "forged"):
+            assert processor.add_request(slot, SamplingParams(extra_args={"dyemark": sealed})) == (slot == 2)
+        processor.apply_staged_writes()
+        rows, inputs = torch.tensor([[0, 2, 2], [7, 8, 9]], dtype=torch.int32, device=device)
+        context = SimpleNamespace(
+            expanded_idx_mapping=rows, idx_mapping_np=np.array([0, 2]), input_ids=inputs
+        )
+        return processor.apply(torch.zeros(3, 5000, device=device), context).cpu()
+
+    found = step(DEVICE, ())
+    assert found.any(dim=1).tolist() == [False, True, True]
+    assert torch.equal(found, step(torch.device("cpu"), ("cpu",)))
 
 
 @pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
