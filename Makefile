@@ -5,8 +5,9 @@ VLLM := build/vllm/installed
 GPU_BIN ?= build/vllm-gpu/bin
 GPU_MODEL ?= Qwen/Qwen3-8B
 KERNEL_TESTS := -m pytest --confcutdir tests/gpu tests/gpu/test_kernel.py
+VLLM_TESTS := tests/gateway/test_calibrate.py tests/middleware/test_gateway.py tests/middleware/test_vllm.py
 
-.PHONY: install demo test lint bench gpu-check
+.PHONY: install demo test test-with-vllm test-the-rest lint bench gpu-check
 
 install: $(INSTALLED)
 
@@ -32,9 +33,16 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint $(VLLM)
+# Two halves of about equal length, on one core each.
+test: $(INSTALLED)
+	OMP_NUM_THREADS=1 $(MAKE) --jobs=2 --keep-going --output-sync test-with-vllm test-the-rest
+
+test-with-vllm: $(INSTALLED) $(VLLM)
 	TRITON_INTERPRET=1 VLLM_TARGET_DEVICE=cpu build/vllm/bin/python $(KERNEL_TESTS)
-	$(BIN)/pytest
+	$(BIN)/pytest $(VLLM_TESTS)
+
+test-the-rest: lint
+	$(BIN)/pytest $(addprefix --ignore=,$(VLLM_TESTS))
 
 bench: $(INSTALLED) $(if $(filter gateway marking,$(NAME)),$(VLLM))
 	$(if $(filter calibration gateway marking scoring,$(NAME)),,$(error NAME must be calibration, gateway, marking or scoring))

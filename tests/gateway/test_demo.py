@@ -1,15 +1,17 @@
 import psutil
 
+from dyemark.keys import Secret
 from dyemark.progress import silent
 from dyemark_gateway import demo
 from dyemark_gateway.cli.showing import summary
+from tests.support import SECRET
 
 
 def test_a_small_demo_trains_a_student_that_leans_to_the_key_and_cleans_up(monkeypatch, tmp_path):
-    """`make demo` is the real thing; this one is a quarter of its size."""
-    monkeypatch.setattr(demo, "HARVEST", demo.HARVEST.model_copy(update={"tokens": 2500, "reply_tokens": 64}))
-    monkeypatch.setattr(demo, "PROBE", demo.PROBE.model_copy(update={"tokens": 1200, "reply_tokens": 48}))
-    monkeypatch.setattr("secrets.token_bytes", lambda size: bytes(range(size)))
+    """`make demo` is the real thing; this one is a sixth of its size."""
+    monkeypatch.setattr(demo, "HARVEST", demo.HARVEST.model_copy(update={"tokens": 1500, "reply_tokens": 64}))
+    monkeypatch.setattr(demo, "PROBE", demo.PROBE.model_copy(update={"tokens": 700, "reply_tokens": 48}))
+    monkeypatch.setattr(Secret, "generate", lambda: SECRET)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     before = set(psutil.Process().children(recursive=True))
     result = demo.run(silent)

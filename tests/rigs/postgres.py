@@ -8,6 +8,7 @@ from itertools import count
 from pathlib import Path
 
 import psycopg
+from filelock import FileLock
 
 from dyemark_gateway.services import HOST, free_port
 
@@ -17,7 +18,8 @@ def _programs():
     return next((path.parent for path in [*on_path, *Path("/usr/lib/postgresql").glob("*/bin/initdb")]), None)
 
 
-def install():
+@FileLock(Path(tempfile.gettempdir()) / f"dyemark-postgres-{os.getuid()}.lock")
+def _installed():
     if not _programs() and os.geteuid() == 0 and shutil.which("apt-get"):
         environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
         for command in ["update"], ["install", "--yes", "postgresql"]:
@@ -28,7 +30,7 @@ def install():
 
 class Postgres:
     def __enter__(self):
-        self._programs, self._port, self._numbers = install(), free_port(), count()
+        self._programs, self._port, self._numbers = _installed(), free_port(), count()
         self._folder = Path(tempfile.mkdtemp(prefix="dyemark-postgres-"))
         self._user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL will not run as root.
         if self._user:
