@@ -41,8 +41,10 @@ REFUSED = (
 _LOGPROBS_INCLUDE = "message.output_text.logprobs"
 
 _CACHE_KEYS = ("cache_key", "preset_cache_key")
+_MORE_FIELDS = {"litellm_params", "fallbacks", "context_window_fallbacks", "content_policy_fallbacks"}
+"""Each can hold a second set of a request's fields."""
 
-_OPERATORS_OWN = (
+_OPERATORS_OWN = {
     "api_type",
     "azure",
     "deployment_id",
@@ -52,7 +54,7 @@ _OPERATORS_OWN = (
     "use_litellm_proxy",
     "vllm_xargs",
     *_CACHE_KEYS,
-)
+}
 """These choose another transport or cache entry, so only the deployment's own values count."""
 
 Reason = Literal["field", "route", "engine", "fault", "doctor"]
@@ -72,9 +74,7 @@ def refuse_route(name: object) -> Refusal:
 
 def confine_cache(request: dict[str, Any]) -> None:
     """In place, before routing: keep a request for any model out of other tenants' cached replies."""
-    fallbacks = [request.get(f"{kind}fallbacks") for kind in ("", "context_window_", "content_policy_")]
-    # A client's fallback is a second set of fields.
-    places = [request, *_dicts([request.get("litellm_params"), fallbacks])]
+    places = [request, *_dicts([request[name] for name in request.keys() & _MORE_FIELDS])]
     streamed = any(place.get("stream") for place in places)
     for place in places:
         for name in _CACHE_KEYS:
@@ -131,8 +131,10 @@ def tagged(call: Mapping[str, Any], deployment: Deployment, tag: str) -> dict[st
     The tag splits the response cache by marks. The wire replaces it with the directive; and because it is
     nested, vLLM would refuse a request that had missed the wire.
     """
-    result = {name: value for name, value in call.items() if name not in _OPERATORS_OWN}
-    result |= {name: deployment.params[name] for name in _OPERATORS_OWN if name in deployment.params}
+    result = dict(call)
+    for name in result.keys() & _OPERATORS_OWN:
+        del result[name]
+    result |= {name: deployment.params[name] for name in deployment.params.keys() & _OPERATORS_OWN}
     if call.get("custom_llm_provider"):
         result["custom_llm_provider"] = deployment.connection["custom_llm_provider"]
     body = {k: v for k, v in (call.get("extra_body") or {}).items() if k not in _OPERATORS_OWN}

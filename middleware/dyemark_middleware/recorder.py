@@ -18,7 +18,8 @@ from dyemark_middleware.policy import Decision
 from dyemark_middleware.spool import HOUR, Cell, Series, Spool
 
 SPOOL_SECONDS = 0.5
-SHIP_SECONDS = 2.0
+SHIP_SECONDS = 10.0
+"""A row costs the same whatever its counts, so a longer wait is cheaper. The spool holds them meanwhile."""
 PARTING_SECONDS = 3.0
 """How long a worker that is ending waits for the database."""
 BUCKETS = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 0.1, float("inf"))

@@ -54,6 +54,8 @@ class Spool:
         self._path, self._max_rows, self._full_at = folder / "spool.db", max_rows, max_rows
         self._shipping = FileLock(folder / "shipping.lock")
         self._settled = ""
+        self._delivered: set[str] = set()
+        """The keys of the last batch, which need not be sent again."""
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             with FileLock(folder / "opening.lock"):
@@ -119,15 +121,17 @@ class Spool:
         with self._shipping.acquire(timeout=wait):
             more = bool(self._read("SELECT 1 FROM counts LIMIT 1"))
             while more:
-                batch, entries, keys, more = self._claim()
+                # Forgotten on a failure, since a database that was restored may lack them.
+                delivered, self._delivered = self._delivered, set()
+                batch, entries, keys, more = self._claim(delivered)
                 add_entries(database, batch, entries, keys, self._settled)
                 with self._transaction() as spool:
                     spool.execute("DELETE FROM counts WHERE batch = ?", [batch])
                     if not more:
                         spool.execute("DELETE FROM keys WHERE id NOT IN (SELECT key FROM counts)")
-                self._settled = batch
+                self._settled, self._delivered = batch, {entry.key for entry in entries}
 
-    def _claim(self) -> tuple[str, list[Entry], list[StoredKey], bool]:
+    def _claim(self, delivered: set[str]) -> tuple[str, list[Entry], list[StoredKey], bool]:
         """A claimed batch never changes, since the database may hold it already."""
         with self._transaction() as spool:
             [batch] = spool.execute("SELECT max(batch) FROM counts").fetchone()
@@ -140,8 +144,9 @@ class Spool:
                 )
             rows = spool.execute(f"SELECT {_COLUMNS}, requests, tokens FROM counts WHERE batch = ?", [batch])
             entries = [Entry(**dict(zip(Entry.model_fields, row, strict=True))) for row in rows]
-            query = "SELECT record FROM keys WHERE id IN (SELECT key FROM counts WHERE batch = ?)"
-            keys = [StoredKey.model_validate_json(record) for [record] in spool.execute(query, [batch])]
+            query = "SELECT * FROM keys WHERE id IN (SELECT key FROM counts WHERE batch = ?)"
+            records = [record for name, record in spool.execute(query, [batch]) if name not in delivered]
+            keys = [StoredKey.model_validate_json(record) for record in records]
             more = spool.execute("SELECT 1 FROM counts WHERE batch = '' LIMIT 1").fetchone()
         return batch, entries, keys, bool(more)
 

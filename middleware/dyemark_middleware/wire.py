@@ -84,13 +84,17 @@ class Wire:
         body = guard.final_body(body, held.deployment) if marked else body
         others = body["vllm_xargs"] if isinstance(body.get("vllm_xargs"), dict) else {}
         body["vllm_xargs"] = others | {DIRECTIVE_FIELD: decision.directive}
+        content = json.dumps(body).encode()
+        # Given a stream, a request takes the headers as they are.
         stamped = library.Request(
             "POST",
             request.url,
-            headers=[pair for pair in request.headers.raw if pair[0].lower() != b"content-length"],
-            content=json.dumps(body).encode(),
+            headers=request.headers,
+            stream=library.ByteStream(content),
             extensions=request.extensions,
         )
+        stamped.headers["content-length"] = str(len(content))
+        stamped.read()
         self._recorder.time("wire", time.perf_counter() - start)
         return stamped
 
