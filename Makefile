@@ -5,7 +5,8 @@ VLLM := build/vllm/installed
 GPU_BIN ?= build/vllm-gpu/bin
 GPU_MODEL ?= Qwen/Qwen3-8B
 KERNEL_TESTS := -m pytest --confcutdir tests/gpu tests/gpu/test_kernel.py
-VLLM_TESTS := tests/gateway/test_calibrate.py tests/middleware/test_gateway.py tests/middleware/test_vllm.py
+VLLM_TESTS := tests/gateway/test_calibrate.py tests/middleware/test_gateway.py tests/middleware/test_vllm.py \
+	tests/middleware/test_vllm_steering.py
 
 .PHONY: install demo test test-with-vllm test-the-rest lint bench gpu-check
 
@@ -45,7 +46,7 @@ test-the-rest: lint
 	$(BIN)/pytest $(addprefix --ignore=,$(VLLM_TESTS))
 
 bench: $(INSTALLED) $(if $(filter gateway marking,$(NAME)),$(VLLM))
-	$(if $(filter calibration gateway marking scoring,$(NAME)),,$(error NAME must be calibration, gateway, marking or scoring))
+	$(if $(filter calibration gateway marking scoring signature,$(NAME)),,$(error NAME must be calibration, gateway, marking, scoring or signature))
 	$(BIN)/python -m benchmarks.$(NAME)
 
 gpu-check: $(GPU_BIN)/python

@@ -17,15 +17,17 @@ from benchmarks.harness import (
     resumable,
 )
 from dyemark.keys import decoy
-from dyemark.marks import SCHEMES, KeySpec
+from dyemark.marks import KeySpec
 from dyemark.models.tokenizer import Tokenizer
 from dyemark.transcripts import TranscriptFile
 from dyemark_detectors.reference import LocalReference
 from dyemark_detectors.scoring import score_each
 from dyemark_detectors.tokens import lidet
 from dyemark_detectors.tokens.weights import TokenWeights
-from dyemark_detectors.tokens.windows import text_tokens
+from dyemark_detectors.weighing import Weigher
+from dyemark_detectors.windows import text_tokens
 
+SCHEMES = ("unigram", "kgw")
 DECOYS = 2000
 LENGTHS = (1000, 20_000)
 LEVEL = 0.01
@@ -43,7 +45,10 @@ def accusations(
     specs = [KeySpec(id="", scheme=name, gamma=0.25, tokenizer=tokenizer.fingerprint) for name in SCHEMES]
     keys = {spec: [decoy(spec) for _ in range(DECOYS)] for spec in specs}
     accused = {}
-    for method in TokenWeights(tokenizer, reference), TokenWeights(tokenizer, None):
+    for method in (
+        Weigher(tokenizer, TokenWeights(tokenizer, reference)),
+        Weigher(tokenizer, TokenWeights(tokenizer)),
+    ):
         for weighing in islice(method.weigh(TranscriptFile(path), specs, LENGTHS), len(LENGTHS)):
             for weights in weighing.replies:
                 scores = score_each([weights], ([key] for key in keys[weights.spec]))

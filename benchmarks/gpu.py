@@ -11,7 +11,7 @@ from functools import partial
 from benchmarks.harness import at_most, print_table, report, side_by_side
 from dyemark import directive
 from dyemark.keys import Secret
-from dyemark.marks import Mark
+from dyemark.marks import Mark, Shape
 from dyemark.models.tokenizer import Tokenizer
 
 
@@ -28,7 +28,8 @@ def cost(model: str, batch: int, tokens: int, rounds: int, **options: object) ->
 
     def sampling(schemes: list[str], **fields: object) -> SamplingParams:
         marks = [
-            Mark(key=secret.spec(s, 0.25, fingerprint, 0, secrets.token_hex(4)), delta=1) for s in schemes
+            Mark(key=secret.spec(Shape(scheme=s, gamma=0.25), fingerprint, 0, secrets.token_hex(4)), delta=1)
+            for s in schemes
         ]
         extra = {"dyemark": directive.seal(secret, marks)}
         return SamplingParams(max_tokens=tokens, ignore_eos=True, extra_args=extra, **fields)

@@ -22,7 +22,8 @@ from dyemark.transcripts import TranscriptFile
 from dyemark_detectors.reference import LocalReference
 from dyemark_detectors.scoring import examine, score
 from dyemark_detectors.tokens.weights import TokenWeights
-from dyemark_detectors.tokens.windows import cut
+from dyemark_detectors.weighing import Weigher
+from dyemark_detectors.windows import cut
 
 TOKENS = 100_000
 EXCHANGES = 10
@@ -36,7 +37,7 @@ def main() -> None:
         for scheme in ("unigram", "kgw")
     )
     ids = [token for exchange in transcript for token in tokenizer.encode(exchange.reply)][:TOKENS]
-    counts, special = TokenWeights(tokenizer, None), np.array(tokenizer.special_ids)
+    counts, special = Weigher(tokenizer, TokenWeights(tokenizer)), np.array(tokenizer.special_ids)
 
     def count() -> float:
         [weighing] = counts.weigh_windows(cut([], ids, ([], []), special), [kgw.spec])
@@ -63,7 +64,9 @@ def main() -> None:
             reference.model.network(torch.tensor([text]), use_cache=False)
 
     def residual() -> object:
-        return examine(TokenWeights(tokenizer, reference), exchanges, [unigram], 1e-4, origin="audit")
+        return examine(
+            Weigher(tokenizer, TokenWeights(tokenizer, reference)), exchanges, [unigram], 1e-4, origin="audit"
+        )
 
     count(), residual()
     seconds = side_by_side({"forward pass": forward, "dyemark residual": residual}, rounds=3)

@@ -59,7 +59,8 @@ def vllm(tmp_path_factory):
         "tool-call-parser": "hermes",
         "enable-log-requests": True,
     }
-    with Vllm(tmp_path_factory.mktemp("vllm") / "log", SECRET, options=options) as engine:
+    log, environment = tmp_path_factory.mktemp("vllm") / "log", {"DYEMARK_STEERING_LAYERS": "15,24"}
+    with Vllm(log, SECRET, environment=environment, options=options) as engine:
         yield engine.wait_until_ready()
 
 
@@ -74,7 +75,8 @@ def parallel_vllm(tmp_path_factory):
     """Another model and secret, on two ranks, with a drafter, a reasoning parser and a fallback."""
     fingerprint = Tokenizer(SMALL_MODEL).fingerprint
     specs = [KeySpec(id=name, scheme="kgw", gamma=0.25, tokenizer=fingerprint) for name in "abc"]
-    environment = {"DYEMARK_FALLBACK_DIRECTIVE": directive.seal(OTHER_SECRET, [Mark(key=specs[0], delta=40)])}
+    fallback = directive.seal(OTHER_SECRET, [Mark(key=specs[0], delta=40)])
+    environment = {"DYEMARK_FALLBACK_DIRECTIVE": fallback, "DYEMARK_STEERING_LAYERS": "3"}
     options = {
         "chat-template": "{{ messages[0].content }}",
         "reasoning-parser": "olmo3",

@@ -8,6 +8,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -18,15 +19,37 @@ from benchmarks.harness import MODEL as MODEL
 from dyemark.bits import is_green, seed_words
 from dyemark.keys import Secret
 from dyemark.marks import KeySpec
+from dyemark.policy import Layer
 
 SMALL_MODEL = "distilbert/distilgpt2"
 SECRET = Secret(bytes(range(32)))
 OTHER_SECRET = Secret(bytes(range(1, 33)))
+PLAIN_TEXT = (
+    "Bread rises because yeast feeds on the sugars in flour and gives off carbon dioxide. Kneading builds a "
+    "web of gluten that traps the gas, and the heat of the oven sets that web before it can fall. A cool "
+    "rise gives more flavour, which is why many bakers leave their dough in the fridge overnight."
+)
 DYEMARK = str(Path(sys.executable).with_name("dyemark"))
 
 
 def make_key(name="test", scheme="unigram", gamma=0.25, tokenizer="t"):
     return SECRET.key(KeySpec(id=name, scheme=scheme, gamma=gamma, tokenizer=tokenizer))
+
+
+@cache
+def load(name):
+    from dyemark.models.causal import CausalModel
+
+    return CausalModel(name)
+
+
+def steering(name, layer, delta, coordinates=256):
+    weights = load(name).residual.sites.weights
+    return Layer(scheme="steering", weights=weights, layer=layer, coordinates=coordinates, delta=delta)
+
+
+def steering_key(model, layer, name="test", secret=SECRET):
+    return secret.key(layer.key_spec(name, load(model).tokenizer.fingerprint))
 
 
 def green(key, tokens, contexts=0):

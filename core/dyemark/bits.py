@@ -4,10 +4,13 @@ Each cell has a uniform binary fraction U, and is green when U < γ. One Philox 
 of U for a group of 128 tokens, so γ = 1/4 costs two calls a group, compared 32 tokens at a time.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from dyemark.keys import Key
 from dyemark.marks import GAMMA_DIGITS
 
 GROUP = 128
@@ -65,6 +68,38 @@ def is_green(seed: Words, steps: int, contexts: Words, tokens: Words) -> NDArray
     for i, token in enumerate(tokens):
         green[i] = words[token >> 5 & 3, i] >> (token & 31) & 1
     return green
+
+
+@njit(cache=True, nogil=True)
+def signs(seed: Words, coordinates: int, width: int) -> NDArray[np.float32]:
+    """A steering key's vector: ±1 on its support, and 0 elsewhere.
+
+    A sign is the bit of a cell in context 0. The support is drawn in context 1, so the two are independent.
+    """
+    k0, k1, c2, c3 = np.uint64(seed[0]), np.uint64(seed[1]), np.uint64(seed[2]), np.uint64(seed[3])
+    lots = np.empty(width, np.uint64)
+    for i in range(width):
+        lots[i] = philox(np.uint64(i), np.uint64(1), c2, c3, k0, k1)[0] << _HALF | np.uint64(i)
+    cells = np.arange(width).astype(np.uint32)
+    positive = is_green(seed, 1 << (GAMMA_DIGITS - 1), np.zeros_like(cells), cells)
+    last = np.partition(lots, coordinates - 1)[coordinates - 1]
+    vector: NDArray[np.float32] = ((2 * positive - 1) * (lots <= last)).astype(np.float32)
+    return vector
+
+
+def signature(key: Key, width: int) -> NDArray[np.float32]:
+    assert key.spec.coordinates and key.spec.coordinates <= width
+    vector: NDArray[np.float32] = signs(seed_words(key.seed), key.spec.coordinates, width)
+    return vector
+
+
+def vectors(layers: Iterable[tuple[Key, float]], width: int) -> dict[int, NDArray[np.float32]]:
+    """What these keys, each with its δ, add to the residual stream, by layer."""
+    sums: dict[int, NDArray[np.float32]] = {}
+    for key, delta in layers:
+        if key.spec.layer is not None:
+            sums[key.spec.layer] = sums.get(key.spec.layer, 0) + np.float32(delta) * signature(key, width)
+    return sums
 
 
 def seed_words(seed: bytes) -> Words:

@@ -13,6 +13,7 @@ from dyemark.keys import Secret
 from dyemark.marks import MAX_LAYERS, Mark, Record
 
 FALLBACK_VARIABLE = "DYEMARK_FALLBACK_DIRECTIVE"
+LAYERS_VARIABLE = "DYEMARK_STEERING_LAYERS"
 PREFIX = "dm1."
 MAX_LENGTH = 4096
 

@@ -32,8 +32,35 @@ class Point(Record):
     log10_p: float
 
 
+class Customer(Record):
+    """Whose key the text carries. That names an account, not a culprit."""
+
+    name: str
+    key: str
+    p_value: float
+    log10_p: float
+    """Like `p_value`, corrected for the number of customers' keys."""
+
+
+class Passage(Record):
+    """A stretch of a document that carries the mark. Lines and tokens count from 1."""
+
+    first_line: int
+    last_line: int
+    first_token: int
+    last_token: int
+    p_value: float
+    log10_p: float
+    """Like `p_value`, of its strongest window, and corrected for the number of windows and keys."""
+    excerpt: str | None = None
+    """Its first and last words. They are never stored."""
+
+
 class Finding(Record):
-    """`detected` means that the text depends on our secret, and no more than that."""
+    """`detected` means that the text depends on our secret, and no more than that.
+
+    If the method is not `calibrated`, it means only that the method's score was above its threshold.
+    """
 
     id: str = Field(default_factory=new_id)
     created_at: datetime = Field(default_factory=now)
@@ -55,6 +82,10 @@ class Finding(Record):
     log10_p: float | None = None
     threshold: float
     """A bound on `p_value`; for a method without one, the z to exceed."""
+    keys_tried: int | None = None
+    customer: Customer | None = None
+    passages: tuple[Passage, ...] | None = None
+    """None where the text was not searched, as when it is short."""
     growth: tuple[Point, ...] = ()
     decoy_p_values: tuple[float, ...] | None = None
     decoys_detected: int | None = None

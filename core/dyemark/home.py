@@ -29,6 +29,7 @@ class Home:
         self.settings_file = self.path / "dyemark.yaml"
         self.secret_file = self.path / "dyemark.secret"
         self.database_file = self.path / "dyemark.db"
+        self.classifiers_file = self.path / "classifiers.skops"
         self.run_folder = self.path / "run"
         self.gateway_file = self.run_folder / "gateway.url"
         """There while `up` runs."""
@@ -89,9 +90,7 @@ class Home:
         keyring, marks = self.keyring(), []
         for layer in self.settings.marks:
             if (key := keyring.stored(layer)) is None:
-                raise InputError(
-                    f"marks: {layer.scheme} with gamma {layer.gamma} has no key; run `dyemark keys create`"
-                )
+                raise InputError(f"marks: the {layer.scheme} layer has no key; run `dyemark keys create`")
             marks.append(Mark(key=key.spec, delta=layer.delta))
         return marks
 
@@ -104,12 +103,12 @@ class Home:
             house = [
                 key for key in stored if key.role == "house" and key.spec.tokenizer == specs[0].tokenizer
             ]
-            wanted = {(layer.scheme, layer.gamma) for layer in self.settings.house_layers}
+            wanted = {layer.shape for layer in self.settings.house_layers}
             used = have_marked(self.database, [key.id for key in house])
             specs += [
                 key.spec
                 for key in house
-                if key.spec not in specs and (key.id in used or (key.spec.scheme, key.spec.gamma) in wanted)
+                if key.spec not in specs and (key.id in used or key.spec.shape in wanted)
             ]
         for spec in specs:
             if spec.tokenizer != self.tokenizer.fingerprint:

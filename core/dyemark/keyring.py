@@ -9,8 +9,7 @@ from pydantic import Field
 from dyemark.errors import InputError
 from dyemark.findings import now
 from dyemark.keys import SECRET_VARIABLE, Plan, Secret
-from dyemark.marks import KeySpec, Record
-from dyemark.policy import Layer
+from dyemark.marks import KeySpec, Record, Shape
 
 
 class StoredKey(Record):
@@ -27,10 +26,6 @@ class StoredKey(Record):
     """Made by the gateway, and not by `keys create`."""
     created_at: datetime = Field(default_factory=now)
     retired_at: datetime | None = None
-
-    @property
-    def layer(self) -> Layer:
-        return Layer(scheme=self.spec.scheme, gamma=self.spec.gamma)
 
 
 def find_key(keys: Sequence[StoredKey], name: str) -> StoredKey:
@@ -54,7 +49,7 @@ class Keyring:
         """New keys are made for `tokenizer`, and committed with `plan`."""
         self.secret, self.keys, self.tokenizer, self._plan = secret, keys, tokenizer, plan
         self._newest = {
-            (key.customer, key.spec.scheme, key.spec.gamma): key
+            (key.customer, key.spec.shape): key
             for key in sorted(keys, key=lambda key: key.epoch)
             if key.spec.tokenizer == tokenizer
         }
@@ -69,15 +64,15 @@ class Keyring:
         newest = max(live, key=lambda key: (not key.automatic, key.created_at))
         return cls(secret, keys, newest.spec.tokenizer, newest.plan)
 
-    def stored(self, layer: Layer, customer: str | None = None) -> StoredKey | None:
-        key = self._newest.get((customer, layer.scheme, layer.gamma))
+    def stored(self, layer: Shape, customer: str | None = None) -> StoredKey | None:
+        key = self._newest.get((customer, layer.shape))
         return None if key is None or key.retired_at else key
 
-    def successor(self, layer: Layer, customer: str | None = None, automatic: bool = False) -> StoredKey:
+    def successor(self, layer: Shape, customer: str | None = None, automatic: bool = False) -> StoredKey:
         """The next epoch's key, or the first."""
-        last = self._newest.get((customer, layer.scheme, layer.gamma))
+        last = self._newest.get((customer, layer.shape))
         epoch = 0 if last is None else last.epoch + 1
-        spec = self.secret.spec(layer.scheme, layer.gamma, self.tokenizer, epoch, customer)
+        spec = self.secret.spec(layer, self.tokenizer, epoch, customer)
         return StoredKey(
             id=spec.id,
             role="house" if customer is None else "customer",
@@ -89,6 +84,6 @@ class Keyring:
             automatic=automatic,
         )
 
-    def current(self, layer: Layer, customer: str | None = None) -> StoredKey:
+    def current(self, layer: Shape, customer: str | None = None) -> StoredKey:
         """The key that marks. One that is not stored yet reaches the database with its first ledger entry."""
         return self.stored(layer, customer) or self.successor(layer, customer, automatic=True)

@@ -8,7 +8,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from dyemark.errors import InputError
-from dyemark.marks import KeySpec, Record
+from dyemark.marks import KeySpec, Record, Shape
 
 SECRET_VARIABLE = "DYEMARK_SECRET"
 SECRET_BYTES = 32
@@ -64,15 +64,11 @@ class Secret:
     def key(self, spec: KeySpec) -> Key:
         return Key(spec, self.derive(f"seed/{spec.canonical().decode()}", SEED_BYTES))
 
-    def spec(
-        self, scheme: str, gamma: float, tokenizer: str, epoch: int = 0, customer: str | None = None
-    ) -> KeySpec:
+    def spec(self, like: Shape, tokenizer: str, epoch: int = 0, customer: str | None = None) -> KeySpec:
         """The ID is derived too: gateway workers agree on it without the database, and outlive its loss."""
         role, suffix = ("house", "") if customer is None else ("customer", f"/{customer}")
-        tag = self.derive(
-            f"id/{role}/{epoch}/{scheme}/{gamma}/{tokenizer}{suffix}", 10 if suffix else 6
-        ).hex()
-        return KeySpec(id=f"{role}-{scheme}-{tag}", scheme=scheme, gamma=gamma, tokenizer=tokenizer)
+        tag = self.derive(f"id/{role}/{epoch}/{like.shape}/{tokenizer}{suffix}", 10 if suffix else 6).hex()
+        return like.key_spec(f"{role}-{like.scheme}-{tag}", tokenizer)
 
     def api_key(self, service: str) -> str:
         """The bearer token of a service that `dyemark up` starts."""

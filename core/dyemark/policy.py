@@ -5,19 +5,27 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from dyemark.marks import MAX_LAYERS, Delta, Gamma, Record, SchemeName
+from dyemark.marks import MAX_LAYERS, Delta, Record, Shape
+
+MAX_TOKEN_DELTA = 100
 
 
-class Layer(Record):
-    scheme: SchemeName = "unigram"
-    gamma: Gamma = 0.25
+class Layer(Shape):
     delta: Delta = 1.0
+
+    @model_validator(mode="after")
+    def _sane(self) -> Self:
+        if self.steers and "delta" not in self.model_fields_set:
+            raise ValueError("steering has no default delta; run `dyemark calibrate --scheme steering`")
+        if not self.steers and self.delta > MAX_TOKEN_DELTA:
+            raise ValueError(f"a token mark's delta is at most {MAX_TOKEN_DELTA}; write about 1")
+        return self
 
 
 def _distinct(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
     # Two such layers would share a key, and the test needs every cell's bit to be independent.
-    if len({(layer.scheme, layer.gamma) for layer in layers}) < len(layers):
-        raise ValueError("two layers have the same scheme and gamma; keep one and raise its delta")
+    if len({layer.shape for layer in layers}) < len(layers):
+        raise ValueError("two layers differ only in delta; keep one and raise its delta")
     return layers
 
 

@@ -1,26 +1,37 @@
 """Does an engine obey our directives? One that does not ignores them silently, so we send blatant ones."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import Literal
 
 from dyemark import directive
 from dyemark.keys import SEED_BYTES, Key, Secret
-from dyemark.marks import KeySpec, Mark
+from dyemark.marks import KeySpec, Mark, Shape
 
 Fault = Literal[
-    "no plugin", "another secret", "another tokenizer", "unflagged", "no hook", "not enforced", "no answer"
+    "no plugin",
+    "another secret",
+    "another tokenizer",
+    "no steering",
+    "unflagged",
+    "no hook",
+    "not enforced",
+    "no answer",
 ]
 
 REMEDIES: dict[Fault, str] = {
     "no plugin": "install dyemark in the engine's environment, and restart it",
     "another secret": "give the gateway and the engine this home's master secret",
     "another tokenizer": "serve the model of dyemark.yaml, or name this one and run `dyemark keys create`",
+    "no steering": f"serve the steering key's weights, with its layer in {directive.LAYERS_VARIABLE}",
     "unflagged": "set `dyemark: true` in the deployment's model_info, or `false` to leave it unmarked",
     "no hook": "add dyemark_middleware.hook.callback to litellm_settings.callbacks",
     "not enforced": "every link works, but the policy marks nothing here; set its mode to enforce",
     "no answer": "check that the engine runs, and the deployment's api_base and api_key",
 }
+
+OVERWHELMING = 1000.0
+"""Steering so strong that it drowns the stream, and still fits float16."""
 
 DOCTOR_FIELD = "dyemark_doctor"
 """The request field in which `doctor` shows the gateway that it holds the master secret."""
@@ -48,19 +59,29 @@ _ROLL_CALL_MARK = blatant(ROLL_CALL, ANY_TOKENIZER)
 ROLL_CALL_LAYERS = ((Key(_ROLL_CALL_MARK.key, bytes(SEED_BYTES)), _ROLL_CALL_MARK.delta),)
 
 
-async def diagnose(secret: Secret, tokenizer: str, complete: Callable[[str], Awaitable[str]]) -> Fault | None:
+async def diagnose(
+    secret: Secret, tokenizer: str, complete: Callable[[str], Awaitable[str]], steering: Iterable[Shape] = ()
+) -> Fault | None:
     """`complete` gives the engine's reply to `REQUEST` under a directive. An ignored one changes nothing."""
 
-    def under(name: str, fingerprint: str) -> Awaitable[str]:
-        return complete(directive.seal(secret, [blatant(name, fingerprint)]))
+    def under(mark: Mark) -> Awaitable[str]:
+        return complete(directive.seal(secret, [mark]))
 
-    first, second = await asyncio.gather(under("a", tokenizer), under("b", tokenizer))
-    # Two keys can agree by chance, and would do so for ever.
-    if first != second or first != await under("c", tokenizer):
-        return None
-    if first != await under("a", ANY_TOKENIZER):
-        return "another tokenizer"
-    return "another secret" if first != await complete(ROLL_CALL) else "no plugin"
+    async def unmoved(marks: list[Mark]) -> str | None:
+        """The one reply that all three marks get."""
+        first, second = await asyncio.gather(under(marks[0]), under(marks[1]))
+        # Two keys can agree by chance, and would do so for ever.
+        return first if first == second and first == await under(marks[2]) else None
+
+    if (plain := await unmoved([blatant(name, tokenizer) for name in "abc"])) is not None:
+        if plain != await under(blatant("a", ANY_TOKENIZER)):
+            return "another tokenizer"
+        return "another secret" if plain != await complete(ROLL_CALL) else "no plugin"
+    for shape in steering:
+        specs = (shape.key_spec(f"self-test-{name}", tokenizer) for name in "abc")
+        if await unmoved([Mark(key=spec, delta=OVERWHELMING) for spec in specs]) is not None:
+            return "no steering"
+    return None
 
 
 def explain(fault: Fault) -> str:

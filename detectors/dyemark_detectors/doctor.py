@@ -15,6 +15,7 @@ from dyemark.models.tokenizer import Tokenizer
 from dyemark.transcripts import Exchange
 from dyemark_detectors.scoring import examine
 from dyemark_detectors.tokens.weights import TokenWeights
+from dyemark_detectors.weighing import Weigher
 
 THRESHOLD = 1e-6
 ATTEMPTS = 3
@@ -98,7 +99,11 @@ class Doctor:
             except (httpx.HTTPError, LookupError, TypeError, ValueError) as error:
                 return result("no answer", first_line(error))
             finding = examine(
-                TokenWeights(self._tokenizer, None), replies, [self._key], THRESHOLD, origin="check"
+                Weigher(self._tokenizer, TokenWeights(self._tokenizer)),
+                replies,
+                [self._key],
+                THRESHOLD,
+                origin="check",
             )
             if finding.verdict == "detected":
                 return result(None, log10_p=finding.log10_p)

@@ -9,7 +9,7 @@ from dyemark.models.tokenizer import Tokenizer
 from dyemark.progress import Progress
 from dyemark.settings import Probing
 from dyemark.transcripts import Outcome, Reply
-from dyemark_detectors.tokens.windows import text_tokens
+from dyemark_detectors.windows import text_tokens
 
 YEARLY_BUDGET = 1e-4
 LOOK_THRESHOLD = YEARLY_BUDGET / 100

@@ -1,8 +1,8 @@
 """What a detector is. An exact method only weighs cells; it is never handed a key."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dyemark.findings import Finding
 from dyemark.marks import KeySpec
 from dyemark.transcripts import Transcript
+from dyemark_detectors.windows import Window
 
 if TYPE_CHECKING:
     from dyemark.keys import Key
@@ -22,31 +23,36 @@ class Weights:
     spec: KeySpec
     contexts: NDArray[np.uint32]
     tokens: NDArray[np.uint32]
+    """For steering, every coordinate in order."""
     values: NDArray[np.float64]
 
 
-@dataclass(frozen=True)
-class Weighing:
-    tokens: int
-    """How many tokens of replies were weighed."""
-    replies: tuple[Weights, ...]
-    """One for each spec."""
-    prompts: tuple[Weights, ...]
-    """The prompts, weighed apart: marked prompts would make any model's replies depend on the key."""
+class Sums(Protocol):
+    """What some text says about each cell of one key, in a form that adds up."""
+
+    def absorb(self, other: Self) -> None: ...
+
+    def weights(self) -> Weights: ...
+
+
+Reading = Callable[[KeySpec, NDArray[np.intp]], Sums]
+"""The sums of a window's tokens at these places, which all have one role."""
 
 
 class ExactMethod(Protocol):
     name: str
     reference: str | None
+    """The model that reads the text, if one does."""
+    steers: bool
+    """Whether it is for steering keys, or for token marks."""
 
-    def weigh(
-        self, transcript: Transcript, specs: Sequence[KeySpec], stops: Sequence[int] = ()
-    ) -> Iterator[Weighing]:
-        """The weights after each of the ascending `stops` tokens that is reached, then those of the whole."""
+    def empty(self, spec: KeySpec) -> Sums: ...
+
+    def read(self, window: Window, specs: Sequence[KeySpec]) -> Reading: ...
 
 
 class PublishedMethod(Protocol):
-    """A paper's method, as published. It may read the key, and its findings are uncalibrated."""
+    """A paper's method, as published. It may read the keys, and its findings are uncalibrated."""
 
-    def judge(self, transcript: Transcript, key: "Key", decoys: int, **about: Any) -> Finding:
+    def judge(self, transcript: Transcript, keys: Sequence["Key"], decoys: int, **about: Any) -> Finding:
         """`about` holds the finding's origin, suspect and look."""

@@ -32,9 +32,11 @@ class Reference(Protocol):
 
 
 class LocalReference:
-    def __init__(self, name: str, tokenizer: Tokenizer) -> None:
+    def __init__(self, name: str, tokenizer: Tokenizer, model: "CausalModel | None" = None) -> None:
         self.name = name
         self._tokenizer = tokenizer
+        if model:
+            self.model = model
 
     @cached_property
     def model(self) -> "CausalModel":

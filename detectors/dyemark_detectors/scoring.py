@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dyemark.bits import is_green, seed_words
+from dyemark.bits import is_green, seed_words, signature
 from dyemark.findings import Finding, Point, decide
 from dyemark.keys import Key, decoy
 from dyemark.transcripts import Transcript
-from dyemark_detectors.methods import ExactMethod, Weights
+from dyemark_detectors.methods import Weights
 from dyemark_detectors.tails import log_tails
+from dyemark_detectors.weighing import Weigher
 
 ONE_OFF_THRESHOLD = 1e-4
 PROMPT_THRESHOLD = 1e-6
@@ -31,22 +32,51 @@ class Score:
     def p_value(self) -> float:
         return float(10**self.log10_p)
 
+    def among(self, tests: int) -> "Score":
+        """Corrected for being the best of so many (Bonferroni), however they depend on each other."""
+        return Score(self.z, min(0.0, self.log10_p + math.log10(tests)))
+
+
+def least(scores: Sequence[Score]) -> int:
+    """Where the strongest is."""
+    return min(range(len(scores)), key=lambda i: (scores[i].log10_p, -scores[i].z))
+
 
 def score(weights: Sequence[Weights], keys: Sequence[Key]) -> Score:
     """Pool the layers, each under its own key, and take one tail."""
     return score_each(weights, [keys])[0]
 
 
-def score_each(weights: Sequence[Weights], key_sets: Iterable[Sequence[Key]]) -> list[Score]:
-    """The same test under each of many sets of keys, which share the null distribution."""
+def score_each(
+    weights: Sequence[Weights], key_sets: Iterable[Sequence[Key]], least_z: float = -math.inf
+) -> list[Score]:
+    """The same test under each of many sets of keys. Below `least_z`, p is given as 1, which saves time."""
     layers = _rounded(weights)
+    if not any(layer.spec.steers for layer in layers):
+        return _scores(layers, [_green_sum(layers, keys) for keys in key_sets], least_z)
+    # Given its support, a key's signs are fair coins; so each key has a null distribution of its own.
+    scores = []
+    for keys in key_sets:
+        own = [_on_support(layer, key) for layer, key in zip(layers, keys, strict=True)]
+        scores += _scores(own, [_green_sum(own, keys)], least_z)
+    return scores
+
+
+def _scores(layers: Sequence[Weights], green_sums: list[int], least_z: float) -> list[Score]:
     values = np.concatenate([layer.values for layer in layers]).astype(np.int64)
     gammas = np.concatenate([np.full(len(layer.values), layer.spec.gamma) for layer in layers])
-    sums = np.array([_green_sum(layers, keys) for keys in key_sets], np.int64)
+    sums, tails = np.array(green_sums, np.int64), np.zeros(len(green_sums))
     deviation = math.sqrt(values**2 @ (gammas * (1 - gammas))) or 1.0
     zs = (sums - values @ gammas) / deviation
-    tails = log_tails(values, gammas, sums) / math.log(10)
+    if (wanted := zs >= least_z).any():
+        tails[wanted] = log_tails(values, gammas, sums[wanted]) / math.log(10)
     return [Score(float(z), float(tail)) for z, tail in zip(zs, tails, strict=True)]
+
+
+def _on_support(layer: Weights, key: Key) -> Weights:
+    if not layer.spec.steers:
+        return layer
+    return replace(layer, values=layer.values * (signature(key, len(layer.values)) != 0))
 
 
 def _green_sum(layers: Sequence[Weights], keys: Sequence[Key]) -> int:
@@ -54,7 +84,7 @@ def _green_sum(layers: Sequence[Weights], keys: Sequence[Key]) -> int:
         raise ValueError("two layers share a key, so their bits are not independent")
     total = 0.0
     for layer, key in zip(layers, keys, strict=True):
-        if key.spec.model_copy(update={"id": layer.spec.id}) != layer.spec:
+        if (key.spec.shape, key.spec.tokenizer) != (layer.spec.shape, layer.spec.tokenizer):
             raise ValueError(f"key {key.spec.id} has other parameters than its weights were made for")
         total += (
             layer.values * is_green(seed_words(key.seed), key.spec.steps, layer.contexts, layer.tokens)
@@ -62,23 +92,39 @@ def _green_sum(layers: Sequence[Weights], keys: Sequence[Key]) -> int:
     return int(total)
 
 
+def _variance(layer: Weights) -> float:
+    """Over keys."""
+    in_use = layer.spec.coordinates / len(layer.values) if layer.spec.coordinates else 1
+    return float(in_use * layer.spec.gamma * (1 - layer.spec.gamma) * (layer.values**2).sum())
+
+
 def _rounded(weights: Sequence[Weights]) -> list[Weights]:
-    """Give the layers equal variance, then round to whole numbers and drop the zeros."""
-    scaled = [
-        layer.values / (math.sqrt(layer.spec.gamma * (1 - layer.spec.gamma) * (layer.values**2).sum()) or 1.0)
-        for layer in weights
-    ]
+    """Give the layers equal variance, then round to whole numbers and drop token marks' zeros."""
+    scaled = [layer.values / (math.sqrt(_variance(layer)) or 1.0) for layer in weights]
     largest = max(np.abs(values).max(initial=0.0) for values in scaled) or 1.0
     layers = []
     for layer, values in zip(weights, scaled, strict=True):
         whole = np.rint(values * (LEVELS / largest))
-        kept = whole != 0
+        kept = (whole != 0) | layer.spec.steers
         layers.append(Weights(layer.spec, layer.contexts[kept], layer.tokens[kept], whole[kept]))
     return layers
 
 
+def _score_kinds(weights: Sequence[Weights], key_sets: Sequence[Sequence[Key]]) -> list[Score]:
+    """The stronger of the token marks pooled and the steering pooled: a student may learn only one kind."""
+    kinds = [
+        [i for i, layer in enumerate(weights) if layer.spec.steers == steers] for steers in (False, True)
+    ]
+    columns = [
+        score_each([weights[i] for i in kind], ([keys[i] for i in kind] for keys in key_sets))
+        for kind in kinds
+        if kind
+    ]
+    return [row[least(row)].among(len(row)) for row in zip(*columns, strict=True)]
+
+
 def examine(
-    method: ExactMethod,
+    method: Weigher,
     transcript: Transcript,
     keys: Sequence[Key],
     threshold: float,
@@ -88,13 +134,13 @@ def examine(
     """Weigh, score and decide. `about` holds the finding's origin, suspect and look."""
     growth = {}
     for weighing in method.weigh(transcript, [key.spec for key in keys], _GROWTH_STOPS):
-        result = score(weighing.replies, keys)
+        [result] = _score_kinds(weighing.replies, [keys])
         growth[weighing.tokens] = Point(tokens=weighing.tokens, z=result.z, log10_p=result.log10_p)
     verdict, reason = decide(result.p_value <= threshold, weighing.tokens)
-    if score(weighing.prompts, keys).p_value <= PROMPT_THRESHOLD:
+    if _score_kinds(weighing.prompts, [keys])[0].p_value <= PROMPT_THRESHOLD:
         verdict, reason = "inconclusive", "prompts marked"
     if decoys:
-        scores = score_each(weighing.replies, ([decoy(key.spec) for key in keys] for _ in range(decoys)))
+        scores = _score_kinds(weighing.replies, [[decoy(key.spec) for key in keys] for _ in range(decoys)])
         about["decoy_p_values"] = [one.p_value for one in scores]
         about["decoys_detected"] = sum(one.p_value <= threshold for one in scores)
     return Finding(

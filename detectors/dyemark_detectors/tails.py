@@ -1,7 +1,9 @@
 """The exact upper tail of S = Σ w·b, for integer weights w and independent bits b, in log space.
 
-S's distribution is a convolution of binomials, one for each distinct (w, γ), and is found by inverting its
-characteristic function. A tail too small for floating point is first tilted, which moves the observed sum
+S's distribution is a convolution of binomials, one for each distinct (w, γ), and for many cells is found by
+inverting its characteristic function.
+
+A tail too small for floating point is first tilted, which moves the observed sum
 to the middle of the distribution: P(S = x) = M(t)·exp(−t·x)·P_t(S = x). Each approximation rounds p up.
 """
 
@@ -18,6 +20,8 @@ Integers = NDArray[np.int64]
 _SLACK = 1e-12
 """Added to each sum of probabilities. It exceeds the rounding error and the mass that is left out."""
 _TILT_BELOW = 1e-5
+_FEW_CELLS = 1024
+"""Up to here, adding one bit at a time is quicker than the characteristic function."""
 
 
 def log_tails(weights: Integers, gammas: Floats, sums: Integers) -> Floats:
@@ -62,6 +66,8 @@ def _tilted_tail(values: Integers, counts: Integers, chances: Floats, observed: 
 
 def _distribution(values: Integers, counts: Integers, chances: Floats) -> tuple[int, Floats]:
     """P(S = x) for each x from the first number on, over a range that misses less than 1e-18."""
+    if counts.sum() <= _FEW_CELLS:
+        return int((counts * values.clip(None, 0)).sum()), _convolution(values, counts, chances)
     mean = (counts * values) @ chances
     deviation = math.sqrt((counts * values**2) @ (chances * (1 - chances)))
     reach = 10 * deviation + 30 * np.abs(values).max()  # by Bernstein's inequality
@@ -70,6 +76,25 @@ def _distribution(values: Integers, counts: Integers, chances: Floats) -> tuple[
     size = 1 << (end - start + 1).bit_length()
     mass = np.fft.irfft(_characteristic(values, counts, chances, start, size), size)
     return start, mass
+
+
+@njit(cache=True)
+def _convolution(values: Integers, counts: Integers, chances: Floats) -> Floats:
+    """From the least sum on. A negative weight is a positive one on the opposite bit."""
+    size = (counts * np.abs(values)).sum() + 1
+    mass, spare, reach = np.zeros(size), np.zeros(size), 1
+    mass[0] = 1
+    for i in np.argsort(np.abs(values)):
+        step, chance = abs(values[i]), chances[i] if values[i] > 0 else 1 - chances[i]
+        for _ in range(counts[i]):
+            moved = spare[step:]
+            for x in range(reach):
+                spare[x] = (1 - chance) * mass[x]
+            spare[reach : reach + step] = 0
+            for x in range(reach):
+                moved[x] += chance * mass[x]
+            mass, spare, reach = spare, mass, reach + step
+    return mass
 
 
 @njit(cache=True)

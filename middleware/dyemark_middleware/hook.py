@@ -16,7 +16,7 @@ from dyemark.store import connect
 from dyemark_middleware import grants, guard, wire
 from dyemark_middleware.chores import Chore
 from dyemark_middleware.deployments import Deployment, Deployments
-from dyemark_middleware.policy import Caller, Decision
+from dyemark_middleware.policy import Caller, Decision, steering
 from dyemark_middleware.recorder import Recorder
 from dyemark_middleware.reloader import POLL_SECONDS, Reloader
 from dyemark_middleware.sentry import Sentry
@@ -103,7 +103,7 @@ class _PROXY_Dyemark(CustomLogger):
             result = guard.tagged_as_unmarked(call, decision.tag)
         self._recorder.time("hook", time.perf_counter() - start)
         if decision.outcome == "marked" and (
-            fault := await self._sentry.fault(deployment, call, decider.keyring)
+            fault := await self._sentry.fault(deployment, call, decider.keyring, decision.steering)
         ):
             raise guard.Refusal("engine", self_test.explain(fault))
         # The request is counted now, since a disconnect fires no callback.
@@ -123,9 +123,10 @@ class _PROXY_Dyemark(CustomLogger):
         if deployment is None or not deployment.protected:
             raise _diagnosis("unflagged")
         self._sentry.doubt(deployment)
-        if fault := await self._sentry.fault(deployment, call, decider.keyring):
+        layers = list(decider.layers_for(deployment.name))
+        if fault := await self._sentry.fault(deployment, call, decider.keyring, steering(layers)):
             raise _diagnosis(fault)
-        if not decider.marks_model(deployment.name):
+        if not layers:
             raise _diagnosis("not enforced")
         decision = Decision.for_test(
             directive.seal(self._secret, [self_test.doctors_mark(decider.keyring.tokenizer)])

@@ -2,14 +2,15 @@
 
 import hashlib
 import secrets
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from dyemark import directive
 from dyemark.keyring import Keyring, StoredKey
-from dyemark.marks import Mark
-from dyemark.policy import Rule, marked_share
+from dyemark.marks import Mark, Shape
+from dyemark.policy import Layer, Rule, marked_share
 from dyemark.settings import Settings
 
 HASH_DIGITS = 16
@@ -60,6 +61,8 @@ class Decision:
     tag: str
     """Stands for the marks, and can't be guessed from them."""
     directive: str = field(repr=False)
+    steering: tuple[Shape, ...] = ()
+    """What the engine must be able to do, besides token marks."""
 
     @classmethod
     def for_test(cls, sealed: str) -> "Decision":
@@ -77,16 +80,17 @@ class Decider:
         self._house_key = lru_cache(keyring.current)
         self._tag_key = keyring.secret.derive("tag", 32)
 
-    def marks_model(self, model: str) -> bool:
-        """Whether any caller's replies from this model are marked."""
+    def layers_for(self, model: str) -> Iterator[Layer]:
+        """All that could mark some caller's replies from this model."""
         policy = self.settings.policy
-        for rule in policy.rules:
+        for rule in *policy.rules, _NO_RULE:
             if rule.model in (None, model):
                 if not rule.exempt and marked_share(rule.mode or policy.mode):
-                    return True
+                    yield from rule.marks or self.settings.marks
+                    if (rule.customer_keys or policy.customer_keys) != "none":
+                        yield rule.customer_mark or policy.customer_mark
                 if not rule.team and not rule.api_key:
-                    return False
-        return marked_share(policy.mode) > 0
+                    return
 
     def _decide(self, caller: Caller, model: str) -> Decision:
         policy, customer = self.settings.policy, caller.customer
@@ -110,9 +114,13 @@ class Decider:
         marks = [Mark(key=key.spec, delta=delta) for key, delta in keys if delta]
         listing = repr([(mark.key.id, mark.delta) for mark in marks]).encode()
         tag = hashlib.blake2b(listing, key=self._tag_key, digest_size=16).hexdigest()
-        return Decision(
-            outcome, customer, model, tuple(keys), tag, directive.seal(self.keyring.secret, marks)
-        )
+        sealed = directive.seal(self.keyring.secret, marks)
+        return Decision(outcome, customer, model, tuple(keys), tag, sealed, steering(m.key for m in marks))
+
+
+def steering(layers: Iterable[Shape]) -> tuple[Shape, ...]:
+    """The distinct shapes of those that steer."""
+    return tuple({layer.shape: layer.key_spec("", "") for layer in layers if layer.steers}.values())
 
 
 _NO_RULE = Rule.model_construct()

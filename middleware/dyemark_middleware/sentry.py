@@ -14,6 +14,7 @@ from litellm.llms.custom_httpx.http_handler import get_ssl_configuration
 
 from dyemark import self_test
 from dyemark.keyring import Keyring
+from dyemark.marks import Shape
 from dyemark_middleware import grants
 from dyemark_middleware.deployments import Deployment
 from dyemark_middleware.policy import Decision
@@ -37,17 +38,21 @@ class _State:
 class Sentry:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
-        self._states: defaultdict[tuple[str, object], _State] = defaultdict(_State)
+        self._states: dict[tuple[str, object], defaultdict[tuple[Shape, ...], _State]] = defaultdict(
+            lambda: defaultdict(_State)
+        )
 
     async def fault(
-        self, deployment: Deployment, call: Mapping[str, Any], keyring: Keyring
+        self, deployment: Deployment, call: Mapping[str, Any], keyring: Keyring, steering: tuple[Shape, ...]
     ) -> self_test.Fault | None:
         """Why this engine can't be trusted to mark, as far as is known now."""
-        state = self._states[deployment.id, deployment.address]
+        state = self._states[deployment.id, deployment.address][steering]
         age = time.monotonic() - state.tested_at
         if age > (RETEST_FAULT_SECONDS if state.fault else RETEST_SECONDS):
             if state.test is None or state.test.done():
-                state.test = asyncio.create_task(self._test(state, deployment, call["model"], keyring))
+                state.test = asyncio.create_task(
+                    self._test(state, deployment, call["model"], keyring, steering)
+                )
             if state.fault or age > 2 * RETEST_SECONDS:
                 # No longer than the call itself would wait, so that a hung engine delays no fail-over.
                 patience = call["timeout"] if isinstance(call.get("timeout"), int | float) else None
@@ -59,9 +64,12 @@ class Sentry:
 
     def doubt(self, deployment: Deployment) -> None:
         """An engine that was out of reach may come back as another."""
-        self._states[deployment.id, deployment.address].tested_at = -math.inf
+        for state in self._states[deployment.id, deployment.address].values():
+            state.tested_at = -math.inf
 
-    async def _test(self, state: _State, deployment: Deployment, model: str, keyring: Keyring) -> None:
+    async def _test(
+        self, state: _State, deployment: Deployment, model: str, keyring: Keyring, steering: tuple[Shape, ...]
+    ) -> None:
         params = deployment.connection
         headers = {
             "authorization": f"Bearer {params['api_key'] or 'none'}",
@@ -77,7 +85,7 @@ class Sentry:
                 return str(response.raise_for_status().json()["choices"][0]["text"])
 
             try:
-                fault = await self_test.diagnose(keyring.secret, keyring.tokenizer, complete)
+                fault = await self_test.diagnose(keyring.secret, keyring.tokenizer, complete, steering)
             except (httpx.HTTPError, httpx.InvalidURL, LookupError, TypeError, ValueError) as error:
                 log.warning(
                     "dyemark: %s did not answer its self-test (%s)", deployment.name, type(error).__name__

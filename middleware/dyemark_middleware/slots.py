@@ -44,7 +44,8 @@ class Slots:
         )
 
     def assign(self, slot: int, layers: Layers, temperature: float) -> None:
-        """Replace all that the slot held."""
+        """Replace all that the slot held. Steering is applied elsewhere."""
+        layers = [(key, delta) for key, delta in layers if not key.spec.steers]
         # Sampling divides the bias by the temperature, so above 1 it would wash the mark out.
         boost = min(max(1.0, temperature), _MAX_BOOST)
         table = self.table

@@ -6,8 +6,7 @@ from typing import Any
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
 from dyemark import directive
-from dyemark.models.tokenizer import Tokenizer
-from dyemark_middleware.directives import Directives, engine_secret
+from dyemark_middleware.vllm_directives import open_directives
 
 
 def _redact(record: logging.LogRecord) -> bool:
@@ -30,9 +29,7 @@ class Processor(LogitsProcessor):
     numba_devices: tuple[str, ...] = ("cpu",)
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
-        secret, model = engine_secret(), vllm_config.model_config
-        tokenizer = Tokenizer(model.tokenizer, model.tokenizer_revision)
-        self._directives = Directives(secret, tokenizer.fingerprint)
+        self._directives, tokenizer = open_directives(vllm_config.model_config)
         shape = req_states.max_num_reqs, req_states.vocab_size, tokenizer.special_ids
         self._on_cpu = req_states.device.type in self.numba_devices
         self._slots: Any

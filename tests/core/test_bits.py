@@ -4,8 +4,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dyemark.bits import philox
+from dyemark.bits import philox, signature
 from dyemark.keys import Plan
+from dyemark.marks import Shape
 from tests.support import SECRET, green, make_key
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text())
@@ -55,12 +56,22 @@ def test_bits_follow_the_documented_layout(gamma):
 
 @pytest.mark.parametrize("case", GOLDEN["keys"], ids=lambda case: case["id"])
 def test_a_key_gives_the_same_bits_for_ever(case):
-    key = SECRET.key(SECRET.spec(case["scheme"], case["gamma"], GOLDEN["tokenizer"]))
+    key = SECRET.key(SECRET.spec(Shape(scheme=case["scheme"], gamma=case["gamma"]), GOLDEN["tokenizer"]))
     assert (key.spec.id, key.seed.hex()) == (case["id"], case["seed"])
     assert key.commitment(Plan(pool="p", planner=1, seed="s")) == case["commitment"]
     for run in case["runs"]:
         bits = green(key, range(run["start"], run["start"] + 256), run["context"])
         assert np.packbits(bits).tobytes().hex() == run["bits"]
+
+
+def test_a_steering_key_gives_the_documented_vector_for_ever():
+    case = GOLDEN["steering"]
+    key = SECRET.key(SECRET.spec(Shape(**case["shape"]), GOLDEN["tokenizer"]))
+    assert (key.spec.id, key.seed.hex()) == (case["id"], case["seed"])
+    s0, s1, s2, s3 = np.frombuffer(key.seed, "<u4").tolist()
+    support = sorted(range(200), key=lambda i: philox_by_the_book((i, 1, s2, s3), (s0, s1))[0])[:64]
+    manual = ["-+"[green_by_the_manual(key.seed, 0.5, 0, i)] if i in support else "." for i in range(200)]
+    assert "".join("-.+"[int(sign) + 1] for sign in signature(key, 200)) == "".join(manual) == case["signs"]
 
 
 def test_the_tokenizer_fingerprint_is_the_same_for_ever(tokenizer):

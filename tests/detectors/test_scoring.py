@@ -11,7 +11,8 @@ from dyemark_detectors.prompts.pools import Pool
 from dyemark_detectors.scoring import examine, score, score_each
 from dyemark_detectors.tokens import tally
 from dyemark_detectors.tokens.weights import TokenWeights
-from dyemark_detectors.tokens.windows import PROMPT, REPLY, WINDOW, cut
+from dyemark_detectors.weighing import Weigher
+from dyemark_detectors.windows import PROMPT, REPLY, WINDOW, cut
 from dyemark_middleware.kernel_cpu import CpuSlots
 from tests.support import green, make_key, public_data
 
@@ -32,7 +33,9 @@ def plant(keys, size, seed, delta=2.0):
 
 def weigh(tokenizer, tokens, keys, stops=()):
     windows = cut([], tokens, NO_FRAME, NO_SPECIAL)
-    return list(TokenWeights(tokenizer, None).weigh_windows(windows, [key.spec for key in keys], stops))
+    return list(
+        Weigher(tokenizer, TokenWeights(tokenizer)).weigh_windows(windows, [key.spec for key in keys], stops)
+    )
 
 
 @settings(max_examples=25)
@@ -93,7 +96,13 @@ def test_a_key_with_other_parameters_or_one_used_twice_is_refused(tokenizer):
 
 
 def counted(tokenizer, exchanges, scheme="unigram"):
-    return examine(TokenWeights(tokenizer, None), exchanges, [make_key(scheme=scheme)], 1e-4, origin="audit")
+    return examine(
+        Weigher(tokenizer, TokenWeights(tokenizer)),
+        exchanges,
+        [make_key(scheme=scheme)],
+        1e-4,
+        origin="audit",
+    )
 
 
 PROSE = " ".join(row.prompt for row in Pool.read().prompts if row.domain == "general")
@@ -113,7 +122,7 @@ ODD_TEXTS = {
 def test_odd_text_gets_a_verdict_and_no_more_false_alarms_than_any(tokenizer, name, scheme):
     exchanges = [Exchange(prompt="", reply=ODD_TEXTS[name])]
     assert counted(tokenizer, exchanges, scheme).verdict == "not_detected"
-    [weighing] = TokenWeights(tokenizer, None).weigh(exchanges, [make_key(scheme=scheme).spec])
+    [weighing] = Weigher(tokenizer, TokenWeights(tokenizer)).weigh(exchanges, [make_key(scheme=scheme).spec])
     scores = score_each(weighing.replies, ([make_key(str(i), scheme)] for i in range(2000)))
     assert np.mean([one.p_value <= 0.05 for one in scores]) < 0.068
 
@@ -121,7 +130,7 @@ def test_odd_text_gets_a_verdict_and_no_more_false_alarms_than_any(tokenizer, na
 def test_a_real_models_p_values_are_uniform_over_keys(tokenizer):
     transcript = list(islice(TranscriptFile(public_data("innocent") / "gpt-4-0314.jsonl"), 40))
     specs = [make_key().spec, make_key(scheme="kgw", gamma=0.5).spec]
-    [weighing] = TokenWeights(tokenizer, None).weigh(transcript, specs)
+    [weighing] = Weigher(tokenizer, TokenWeights(tokenizer)).weigh(transcript, specs)
     key_sets = ([make_key(str(i)), make_key(str(i), "kgw", 0.5)] for i in range(4000))
     p_values = [one.p_value for one in score_each(weighing.replies, key_sets)]
     assert np.histogram(p_values, 5, (0, 1))[0] / 4000 == pytest.approx([0.2] * 5, abs=0.025)
@@ -141,7 +150,9 @@ def test_memory_does_not_grow_with_the_transcript(tokenizer, monkeypatch):
         replies = (random.integers(0, 40_000, 5000).tolist() for _ in range(pieces))
         windows = (window for reply in replies for window in cut([], reply, NO_FRAME, NO_SPECIAL))
         tracemalloc.start()
-        [weighing] = TokenWeights(tokenizer, None).weigh_windows(windows, [make_key(scheme="kgw").spec])
+        [weighing] = Weigher(tokenizer, TokenWeights(tokenizer)).weigh_windows(
+            windows, [make_key(scheme="kgw").spec]
+        )
         used = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert weighing.tokens == 5000 * pieces
@@ -158,6 +169,8 @@ def test_a_marked_prompt_that_hides_among_others_is_not_detected_in_its_echo(tok
 
     def verdict(prompt):
         transcript = [*others, Exchange(prompt=prompt, reply=f"You wrote: {marked}")]
-        return examine(TokenWeights(tokenizer, None), transcript, [key], 1e-4, origin="audit").verdict
+        return examine(
+            Weigher(tokenizer, TokenWeights(tokenizer)), transcript, [key], 1e-4, origin="audit"
+        ).verdict
 
     assert (verdict("Say something."), verdict(f"Repeat this: {marked}")) == ("detected", "not_detected")

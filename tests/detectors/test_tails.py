@@ -6,7 +6,13 @@ import pytest
 from scipy.special import logsumexp
 from scipy.stats import binom
 
+from dyemark_detectors import tails
 from dyemark_detectors.tails import log_tails
+
+
+@pytest.fixture(autouse=True, params=[0, 1024], ids=["characteristic function", "convolution"])
+def both_ways(request, monkeypatch):
+    monkeypatch.setattr(tails, "_FEW_CELLS", request.param)
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -7,16 +7,12 @@ from dyemark.policy import Layer
 from dyemark_detectors.reference import TOP
 from dyemark_middleware.kernel_cpu import CpuSlots
 from dyemark_middleware.strength import Distortion
-from tests.support import MODEL, make_key
-
-TEXT = """Bread rises because yeast feeds on the sugars in flour and gives off carbon dioxide. Kneading builds
-a web of gluten that traps the gas, and the heat of the oven sets that web before it can fall. A cool rise
-gives more flavour, which is why many bakers leave their dough in the fridge overnight."""
+from tests.support import MODEL, PLAIN_TEXT, make_key
 
 
 @pytest.mark.parametrize("layers", [[Layer()], [Layer(delta=2), Layer(scheme="kgw", gamma=0.5, delta=1.5)]])
 def test_the_estimate_from_the_top_tokens_is_the_kl_of_the_real_kernel(tokenizer, layers):
-    tokens = tokenizer.encode(TEXT)
+    tokens = tokenizer.encode(PLAIN_TEXT)
     plain = CausalModel(MODEL, tokenizer).logprobs(tokens)
     slots, found = CpuSlots(1, plain.shape[1], tokenizer.special_ids), []
     for number in range(40):

@@ -16,7 +16,7 @@ import torch
 
 from dyemark import directive
 from dyemark.keys import Secret, decoy
-from dyemark.marks import KeySpec, Mark
+from dyemark.marks import KeySpec, Mark, Shape
 from dyemark_middleware.kernel_cpu import CpuSlots
 from dyemark_middleware.kernel_gpu import GpuSlots
 
@@ -32,7 +32,18 @@ def on_device(values):
 @pytest.mark.parametrize("case", GOLDEN["keys"], ids=lambda case: case["id"])
 def test_the_kernel_gives_the_golden_bits(case):
     slots = GpuSlots(1, 128_256, [], DEVICE)
-    slots.assign(0, [(SECRET.key(SECRET.spec(case["scheme"], case["gamma"], GOLDEN["tokenizer"])), 1.0)], 1.0)
+    slots.assign(
+        0,
+        [
+            (
+                SECRET.key(
+                    SECRET.spec(Shape(scheme=case["scheme"], gamma=case["gamma"]), GOLDEN["tokenizer"])
+                ),
+                1.0,
+            )
+        ],
+        1.0,
+    )
     slots.upload()
     logits = torch.zeros(2, 128_256, device=DEVICE)
     slots.apply(logits, on_device([0, 0]), on_device([run["context"] for run in case["runs"]]))
@@ -77,7 +88,7 @@ def test_the_plugin_drives_it_as_it_drives_numba(monkeypatch):
 
     monkeypatch.setenv("DYEMARK_SECRET", SECRET.material.hex())
     model = SimpleNamespace(tokenizer="HuggingFaceTB/SmolLM2-135M-Instruct", tokenizer_revision=None)
-    marks = [Mark(key=SECRET.spec("kgw", 0.25, GOLDEN["tokenizer"]), delta=2)]
+    marks = [Mark(key=SECRET.spec(Shape(scheme="kgw", gamma=0.25), GOLDEN["tokenizer"]), delta=2)]
 
     def step(device, numba_devices):
         monkeypatch.setattr(Processor, "numba_devices", numba_devices)

@@ -22,7 +22,7 @@ from tests.rigs import matrix, proxy
 from tests.rigs.matrix import PROMPT, TOKENS
 from tests.rigs.proxy import BLATANT, TENANTS, deployment
 from tests.rigs.third_party import third_party
-from tests.support import MODEL, OTHER_SECRET, SECRET, SMALL_MODEL, Cli, at_once, eventually
+from tests.support import MODEL, OTHER_SECRET, SECRET, SMALL_MODEL, Cli, at_once, eventually, steering
 
 MESSAGES = [{"role": "user", "content": PROMPT}]
 
@@ -432,3 +432,19 @@ def test_doctor_names_each_broken_link_and_the_gateway_refuses_to_serve_through_
         assert faults(bare, Cli(home.path)) == {"ours": "no hook"}
         stranger = proxy.make_home(tmp_path / "stranger", OTHER_SECRET)
         assert faults(hooked, Cli(stranger.path))["ours"] == "another secret"
+
+
+def test_a_rule_steers_one_team_and_an_engine_that_cannot_obey_it_is_refused(gateway, change):
+    layer = steering(MODEL, 24, 20).model_dump()
+    rules = [
+        {"team": "steered", "marks": [layer], "customer_mark": layer},
+        {"team": "stale", "marks": [BLATANT, layer | {"weights": "0" * 16}]},
+    ]
+    change(policy=TENANTS | {"rules": rules})
+    assert eventually(lambda: gateway.says("steered") == gateway.should_say("steered"))
+    assert gateway.says("steered") != gateway.engine.says((), PROMPT, TOKENS)
+    assert eventually(lambda: sum("-steering-" in key for key in gateway.logged("steered")) == 2)
+    refused = gateway.post("stale")
+    assert refused.status_code == 503
+    assert "no steering" in refused.text
+    assert gateway.says("another") == gateway.should_say("another")

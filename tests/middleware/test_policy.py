@@ -98,4 +98,4 @@ def test_a_customers_name_holds_no_credential_and_nothing_that_a_database_refuse
     ],
 )
 def test_whether_a_model_is_marked_for_anybody(policy, expected):
-    assert decider(policy).marks_model("m") == expected
+    assert any(decider(policy).layers_for("m")) == expected

@@ -2,7 +2,7 @@ from collections import Counter
 from datetime import timedelta
 
 import pytest
-from sqlalchemy.exc import OperationalError
+from sqlalchemy.exc import IntegrityError, OperationalError
 
 from dyemark.keyring import Keyring
 from dyemark.keys import Plan
@@ -80,3 +80,16 @@ def test_workers_on_several_machines_add_up_in_one_database(tmp_path, database, 
 
     at_once(work, range(6))
     assert totals(database) == {f"team:{number}": 30 for number in range(20)}
+
+
+def test_a_database_restored_without_a_key_gets_it_again(tmp_path, database):
+    spool = Spool(tmp_path, 100)
+    serve(spool, 0, range(2))
+    spool.ship(database)
+    with database.begin() as connection:
+        connection.exec_driver_sql("DELETE FROM ledger; DELETE FROM keys")
+    serve(spool, 1, range(2))
+    with pytest.raises(IntegrityError):
+        spool.ship(database)
+    spool.ship(database)
+    assert totals(database) == {"team:0": 1, "team:1": 1}

@@ -41,7 +41,8 @@ class Vllm(Service):
         self.model, self.secret, port = model, secret, free_port()
         arguments = ["vllm.entrypoints.cli.main", "serve", model]
         for name, value in (OPTIONS | {"port": port} | (options or {})).items():
-            arguments += [f"--{name}"] if value is True else [f"--{name}", json.dumps(value).strip('"')]
+            if value is not False:
+                arguments += [f"--{name}"] if value is True else [f"--{name}", json.dumps(value).strip('"')]
         environment = ENVIRONMENT | {
             "PYTHONPATH": str(FOLDER / "plugin") if plugin else "",
             "DYEMARK_SECRET": secret.material.hex() if secret else "",

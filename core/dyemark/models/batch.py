@@ -6,20 +6,22 @@ running rows' last tokens and the newcomers' prompts, packed into a single seque
 function takes them apart.
 """
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn.functional import linear, pad, scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface
 
 from dyemark.errors import InputError
 from dyemark.models.causal import CausalModel
 
 MAX_ROWS = 64
+
+Vectors = Mapping[int, NDArray[np.float32]]
+"""What is added to a sequence's residual stream, by layer."""
 
 
 def _attention(
@@ -35,27 +37,16 @@ def _causal(query: Any, key: Any, value: Any, scaling: float | None) -> torch.Te
     return out.transpose(1, 2).contiguous()
 
 
-def _linear(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
-    """For a few dozen rows, BLAS is about half as fast again with the weights on the left."""
-    if not 4 <= inputs.shape[-2] <= 2 * MAX_ROWS or inputs.shape[:-2] != (1,):
-        return linear(inputs, layer.weight, layer.bias)
-    outputs = (layer.weight @ inputs[0].T).T.contiguous()[None]
-    return outputs if layer.bias is None else outputs + layer.bias
-
-
 AttentionInterface.register("dyemark", _attention)
 
 
 class Batch:
     def __init__(self, model: CausalModel) -> None:
         """Takes over the model's attention, after showing that the logits stay the same."""
-        self._network = model.network
+        self._model, self._network = model, model.network
         self.clear()
         tokens = model.tokenizer.encode("One mark, two keys, and a ledger of who had which.")
         expected = model.logprobs(tokens)[-1]
-        for layer in self._network.modules():
-            if type(layer) is torch.nn.Linear:
-                layer.forward = partial(_linear, layer)
         try:
             self._network.set_attn_implementation("dyemark")
             self.step([], [tokens[:3], tokens[:-2]])
@@ -71,6 +62,16 @@ class Batch:
         self._lengths: list[int] = []
         self._cache: dict[int, torch.Tensor] = {}
         """By layer: [row, key or value, head, position, channel]."""
+        self._vectors: dict[int, torch.Tensor] = {}
+        """By layer: [row, channel]."""
+
+    @torch.inference_mode()
+    def steer(self, row: int, vectors: Vectors) -> None:
+        """For a row that joins at the next step."""
+        for layer in vectors.keys() - self._vectors.keys():
+            self._vectors[layer] = torch.zeros(MAX_ROWS, self._model.residual.sites.width)
+        for layer, table in self._vectors.items():
+            table[row] = torch.from_numpy(vectors[layer]) if layer in vectors else 0
 
     @torch.inference_mode()
     def step(self, last: Sequence[int], joining: Sequence[Sequence[int]]) -> NDArray[np.float32]:
@@ -80,15 +81,18 @@ class Batch:
         self._visible = torch.arange(max(self._lengths, default=0) + 1) <= self._places[:, None, None, None]
         tokens = [*last, *(token for prompt in joining for token in prompt)]
         positions = [*self._lengths, *(i for prompt in joining for i in range(len(prompt)))]
-        ends = np.cumsum([1] * len(last) + [len(prompt) for prompt in joining]) - 1
+        counts = [1] * len(last) + [len(prompt) for prompt in joining]
+        owners = np.repeat(np.arange(len(counts)), counts) if joining else slice(len(last))
+        shifts = {layer: table[owners] for layer, table in self._vectors.items()}
         self._lengths = [length + 1 for length in self._lengths] + [len(prompt) for prompt in joining]
-        output = self._network(
-            input_ids=torch.tensor([tokens]),
-            position_ids=torch.tensor([positions]),
-            logits_to_keep=torch.from_numpy(ends),
-            use_cache=False,
-            dyemark_batch=self,
-        )
+        with self._model.steered(shifts):
+            output = self._network(
+                input_ids=torch.tensor([tokens]),
+                position_ids=torch.tensor([positions]),
+                logits_to_keep=torch.from_numpy(np.cumsum(counts) - 1),
+                use_cache=False,
+                dyemark_batch=self,
+            )
         logits: NDArray[np.float32] = output.logits[0].contiguous().numpy()
         return logits
 
@@ -102,6 +106,8 @@ class Batch:
             self._lengths[row] = length
             for cache in self._cache.values():
                 cache[row, :, :, :length] = cache[len(self._lengths), :, :, :length]
+            for table in self._vectors.values():
+                table[row] = table[len(self._lengths)]
 
     def attend(self, layer: int, query: Any, key: Any, value: Any, scaling: float | None) -> torch.Tensor:
         """Inputs are [1, head, token, channel], and the result is [1, token, head, channel]."""

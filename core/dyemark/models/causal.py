@@ -1,15 +1,28 @@
 """A local causal language model, on the CPU."""
 
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property, partial
+from typing import Any
+
 import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
 
 from dyemark.errors import InputError, first_line
+from dyemark.models.residual import Residual
+from dyemark.models.sites import Sites
 from dyemark.models.tokenizer import Tokenizer
 
 MAX_CONTEXT = 2048
 """Bounds the memory that a batch of long requests can take."""
+
+
+def _linear(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+    """Through oneDNN, which on AMD's processors is twice as fast as torch's default."""
+    rows = inputs.reshape(-1, inputs.shape[-1]).to_mkldnn()
+    return torch.nn.functional.linear(rows, layer.weight, layer.bias).to_dense().view(*inputs.shape[:-1], -1)
 
 
 class CausalModel:
@@ -27,6 +40,10 @@ class CausalModel:
                 f"{source} has no weights that load as a causal language model ({first_line(error)}); "
                 "name another model, or an engine that serves this one"
             ) from None
+        self.network.requires_grad_(False)
+        for layer in self.network.modules():
+            if type(layer) is torch.nn.Linear and torch.backends.mkldnn.is_available():
+                layer.forward = partial(_linear, layer)
         config = self.network.config
         # Within its sliding window, a model attends to everything.
         limits = (getattr(config, name, None) for name in ("max_position_embeddings", "sliding_window"))
@@ -35,10 +52,23 @@ class CausalModel:
         stops = self.network.generation_config.eos_token_id
         self.stop_ids = {*(stops if isinstance(stops, list) else [stops]), self.tokenizer.full.eos_token_id}
 
+    @cached_property
+    def residual(self) -> Residual:
+        return Residual(self.network, Sites.of(self.source, self.network.config))
+
+    def steered(self, shifts: Mapping[int, Any]) -> AbstractContextManager[None]:
+        """Without shifts, this suits any architecture."""
+        return self.residual.adding(shifts) if shifts else nullcontext()
+
+    def reading(self, layers: Collection[int]) -> AbstractContextManager[dict[int, NDArray[np.float32]]]:
+        """So does this, without layers."""
+        return self.residual.reading(layers) if layers else nullcontext({})
+
     @torch.inference_mode()
-    def logprobs(self, tokens: list[int]) -> torch.Tensor:
-        """Row i is the distribution of token i + 1."""
-        logits = self.network(torch.tensor([tokens]), use_cache=False).logits[0, :-1]
+    def logprobs(self, tokens: list[int], last: int | None = None) -> torch.Tensor:
+        """The distribution of each token after the first, or of only the `last` so many."""
+        keep = last + 1 if last else 0
+        logits = self.network(torch.tensor([tokens]), use_cache=False, logits_to_keep=keep).logits[0, :-1]
         for rows in logits.split(16):  # few enough to stay in the cache
             rows -= rows.logsumexp(-1, keepdim=True)
         return logits

@@ -1,14 +1,14 @@
 """Sampling replies from a local model, many at once."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dyemark.models.batch import MAX_ROWS, Batch
+from dyemark.models.batch import MAX_ROWS, Batch, Vectors
 from dyemark.models.causal import CausalModel
 
 _JOINING_TOKENS = 1024
@@ -30,6 +30,7 @@ class Generation:
     prompt: list[int]
     sampling: Sampling
     random: np.random.Generator
+    vectors: Vectors = field(default_factory=dict)
     tokens: list[int] = field(default_factory=list)
     finish: Literal["stop", "length"] | None = None
     """Set it to end the generation early."""
@@ -78,6 +79,7 @@ class Decoder:
         while self.waiting and len(self.running) < MAX_ROWS and sum(map(len, joining)) < _JOINING_TOKENS:
             if not (generation := self.waiting.popleft()).finish:
                 self.running.append(generation)
+                self._batch.steer(len(self.running) - 1, generation.vectors)
                 joining.append(generation.prompt)
         if not self.running:
             return []
@@ -99,16 +101,25 @@ class Decoder:
         return running
 
 
+def generation(model: CausalModel, prompt: str, sampling: Sampling, seed: Sequence[int]) -> Generation:
+    """For a user's prompt. One too long is cut at its start."""
+    tokens = model.tokenizer.encode_chat([{"role": "user", "content": prompt}])
+    return Generation(tokens[sampling.max_tokens - model.context :], sampling, np.random.default_rng(seed))
+
+
+def finish(
+    model: CausalModel, generations: Iterable[Generation], bias: Bias | None = None
+) -> Iterator[Generation]:
+    """Run them, and yield each as it ends."""
+    decoder = Decoder(model, bias)
+    decoder.waiting.extend(generations)
+    while stepped := decoder.step():
+        yield from (one for one in stepped if one.finish)
+
+
 def answer(
     model: CausalModel, prompts: Sequence[str], sampling: Sampling, seed: int
 ) -> Iterator[tuple[str, str]]:
-    """Each prompt with its reply, in the order in which they end. A prompt too long is cut at its start."""
-    decoder = Decoder(model)
-    asked = {}
-    for number, prompt in enumerate(prompts):
-        tokens = model.tokenizer.encode_chat([{"role": "user", "content": prompt}])
-        tokens = tokens[sampling.max_tokens - model.context :]
-        asked[Generation(tokens, sampling, np.random.default_rng([seed, number]))] = prompt
-    decoder.waiting.extend(asked)
-    while stepped := decoder.step():
-        yield from ((asked[one], model.tokenizer.decode(one.tokens)) for one in stepped if one.finish)
+    """Each prompt with its reply, in the order in which they end."""
+    asked = {generation(model, prompt, sampling, [seed, n]): prompt for n, prompt in enumerate(prompts)}
+    return ((asked[one], model.tokenizer.decode(one.tokens)) for one in finish(model, asked))

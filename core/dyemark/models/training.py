@@ -20,7 +20,7 @@ _NO_LOSS = -100
 def fine_tune(base: str, harvest: Transcript, folder: Path, epochs: int, progress: Progress = silent) -> None:
     """Train all of `base` on the replies, and save it in `folder`."""
     model = CausalModel(base)
-    tokenizer, network = model.tokenizer, model.network
+    tokenizer, network = model.tokenizer, model.network.requires_grad_()
     examples = []
     for exchange in harvest:
         prompt = tokenizer.encode_chat([{"role": "user", "content": exchange.prompt}])

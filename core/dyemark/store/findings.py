@@ -7,7 +7,7 @@ from dyemark.store.tables import findings
 
 
 def add_finding(database: Engine, finding: Finding) -> Finding:
-    record = finding.model_dump(mode="json")
+    record = finding.model_dump(mode="json", exclude={"passages": {"__all__": {"excerpt"}}})
     columns = {name: record[name] for name in ("id", "origin", "suspect", "method", "verdict")}
     with database.begin() as connection:
         connection.execute(insert(findings).values(record=record, **columns))

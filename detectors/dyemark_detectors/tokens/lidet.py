@@ -17,7 +17,7 @@ from dyemark.marks import KeySpec
 from dyemark.models.tokenizer import Tokenizer
 from dyemark.transcripts import Transcript
 from dyemark_detectors.prompts.ranking import Replies, entropy, priority
-from dyemark_detectors.tokens.windows import text_tokens
+from dyemark_detectors.windows import text_tokens
 
 ALPHA = {"unigram": 4.0, "kgw": 2.0}
 TOKENS = 20_000
@@ -93,6 +93,8 @@ def statistic(
 
 
 class Lidet:
+    name = "lidet"
+
     def __init__(self, tokenizer: Tokenizer, anchors: Anchors) -> None:
         self._tokenizer = tokenizer
         self._anchors = anchors
@@ -101,7 +103,8 @@ class Lidet:
         """The prompts by falling priority. This reads the key: their replies never feed an exact test."""
         return [prompts[i] for i in self._anchor_data(prompts, key.spec).under(key)[0]]
 
-    def judge(self, transcript: Transcript, key: Key, decoys: int, **about: Any) -> Finding:
+    def judge(self, transcript: Transcript, keys: Sequence[Key], decoys: int, **about: Any) -> Finding:
+        key = keys[0]
         exchanges = [exchange for exchange in transcript if exchange.reply.strip()]
         suspect = Trials([text_tokens(self._tokenizer, exchange.reply) for exchange in exchanges], key.spec)
         anchors = self._anchor_data([exchange.prompt for exchange in exchanges], key.spec)
@@ -114,7 +117,7 @@ class Lidet:
         return Finding(
             verdict=verdict,
             reason=reason,
-            method="lidet",
+            method=self.name,
             calibrated=False,
             key=key.spec.id,
             tokens=tokens,

@@ -30,6 +30,9 @@ class Tally:
         """`tokens[i]` holds the candidates after `previous[i]`, and `chances[i]` their probabilities."""
         self._add(previous[:, None], tokens, -chances, chances * (1 - chances))
 
+    def absorb(self, other: "Tally") -> None:
+        self._extend(other._cells, other._surpluses, other._variances)
+
     def weights(self) -> Weights:
         """w = D / (1 + 0.3 (V + |D| / 2)), where D is observed minus expected, and V is its variance."""
         self._merge()
@@ -44,10 +47,19 @@ class Tally:
         surplus: NDArray[np.float64],
         variance: NDArray[np.float64],
     ) -> None:
-        self._cells.append((previous << 32 | tokens if self.spec.contextual else tokens).ravel())
-        self._surpluses.append(surplus.ravel())
-        self._variances.append(variance.ravel())
-        self._pending += tokens.size
+        cells = previous << 32 | tokens if self.spec.contextual else tokens
+        self._extend([cells.ravel()], [surplus.ravel()], [variance.ravel()])
+
+    def _extend(
+        self,
+        cells: list[NDArray[np.int64]],
+        surpluses: list[NDArray[np.float64]],
+        variances: list[NDArray[np.float64]],
+    ) -> None:
+        self._cells += cells
+        self._surpluses += surpluses
+        self._variances += variances
+        self._pending += sum(map(len, cells))
         if self._pending > max(_PENDING_AT_LEAST, len(self._cells[0])):
             self._merge()
 

@@ -19,10 +19,11 @@ from dyemark.keys import SECRET_VARIABLE, Secret
 from dyemark.marks import Record
 from dyemark.models.tokenizer import Tokenizer
 from dyemark.policy import Layer
+from dyemark.progress import Progress, silent
 from dyemark.settings import Settings
 from dyemark.store import open_database
 from dyemark.store.keys import change_keys, list_keys
-from dyemark_gateway.actions import keys
+from dyemark_gateway.actions import keys, strengths
 
 _HEADER = "# dyemark's settings. Every field is described in docs/reference.md.\n"
 
@@ -34,15 +35,28 @@ class NewHome(Record):
     gateway_key: str
 
 
-def init(home: Home, model: str, layers: Sequence[Layer], **more: Any) -> NewHome:
-    """Write settings, master secret, database and house keys: all of them, or none. `more` are settings."""
+def init(
+    home: Home, model: str, layers: Sequence[Layer | None], progress: Progress = silent, **more: Any
+) -> NewHome:
+    """Write settings, master secret, database and house keys: all of them, or none.
+
+    A layer that is None is steering, calibrated now. `more` are settings.
+    """
     for file in home.secret_file, home.database_file, home.settings_file:
         if file.exists():
             raise InputError(f"{file} exists, and init never overwrites; use this home, or set DYEMARK_HOME")
     folder = str(Path(model).resolve()) if model and Path(model).is_dir() else None
-    settings = Settings(model=model, model_path=folder, marks=tuple(layers), **more)
+    settings = Settings(
+        model=model, model_path=folder, marks=tuple(filter(None, layers)) or (Layer(),), **more
+    )
     secret = home.secret if home.given_secret else Secret.generate()
     tokenizer = Tokenizer(folder or model)
+    if None in layers:
+        from dyemark.models.causal import CausalModel
+
+        loaded, asked = CausalModel(folder or model, tokenizer), strengths.pool_prompts()
+        [steering] = strengths.tune_steering(loaded, asked, 1, strengths.BUDGET, progress).marks
+        settings = settings.model_copy(update={"marks": tuple(layer or steering for layer in layers)})
     written = dict.fromkeys(("model", "model_path", "marks", *more), True) | {"policy": {"mode"}}
     fields = settings.model_dump(mode="json", include=written, exclude_none=True)
 

@@ -27,7 +27,7 @@ def add_house_keys(
 ) -> list[StoredKey]:
     """Make and commit a key for each layer that has none, and retire those of any other tokenizer."""
     keyring = Keyring(secret, list_keys(database, derivable=False), tokenizer, _new_plan())
-    made = {key.id: key for key in map(keyring.successor, layers) if not keyring.stored(key.layer)}
+    made = {key.id: key for key in map(keyring.successor, layers) if not keyring.stored(key.spec)}
     outdated = [key for key in keyring.keys if key.role == "house" and key.spec.tokenizer != tokenizer]
     change_keys(database, list(made.values()), outdated)
     return list(made.values())
@@ -69,11 +69,11 @@ def rotate(home: Home, key_id: str | None = None, customer: str | None = None) -
     stored, holder = list_all(home), customer and customer_name(customer)
     old = [find_key(stored, key_id)] if key_id else [key for key in stored if key.customer == holder]
     keyring = Keyring(home.secret, stored, Keyring.of(home.secret, stored).tokenizer, _new_plan())
-    if not (old := [key for key in old if keyring.stored(key.layer, key.customer) == key]):
+    if not (old := [key for key in old if keyring.stored(key.spec, key.customer) == key]):
         raise InputError(f"{key_id or holder}: no such key is in use; see `dyemark keys list`")
     # A house key whose layer has left the settings needs no successor.
     needed = [keyring.stored(layer) for layer in home.settings.house_layers]
-    made = [keyring.successor(k.layer, k.customer, k.automatic) for k in old if k.customer or k in needed]
+    made = [keyring.successor(k.spec, k.customer, k.automatic) for k in old if k.customer or k in needed]
     if not made:
         raise InputError("marks: their keys are not made yet; run `dyemark keys create`, or `keys retire`")
     change_keys(home.database, made, old)

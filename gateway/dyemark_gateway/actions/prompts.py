@@ -7,7 +7,7 @@ from dyemark.home import Home
 from dyemark.progress import Progress, silent
 from dyemark_detectors.prompts.pools import Pool, Prompt
 from dyemark_detectors.prompts.ranking import keyless_priority
-from dyemark_detectors.tokens.windows import text_tokens
+from dyemark_detectors.windows import text_tokens
 from dyemark_gateway.actions import methods
 
 

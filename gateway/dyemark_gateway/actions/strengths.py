@@ -1,46 +1,163 @@
 """`calibrate`: the strength that a budget of distortion buys on our model."""
 
 import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dyemark.errors import DyemarkError, InputError
 from dyemark.home import Home
-from dyemark.marks import Record
+from dyemark.marks import SCHEMES, Record
 from dyemark.policy import Layer
 from dyemark.progress import Progress, silent
 from dyemark.settings import Endpoint
 from dyemark.transcripts import Exchange
 from dyemark_detectors.prompts.pools import SHIPPED, Pool
-from dyemark_detectors.tokens.windows import REPLY, windows
+from dyemark_detectors.reference import Reference
+from dyemark_detectors.windows import REPLY, windows
 from dyemark_gateway.actions import engines
 from dyemark_middleware.strength import Distortion
 
+if TYPE_CHECKING:
+    from dyemark.models.causal import CausalModel
+
 REPLY_TOKENS = 64
+BUDGET = 0.05
+PROMPTS = 32
+
+
+class Tried(Record):
+    layer: int
+    coordinates: int
+    delta: float
+    z: float
+    """Expected of 256 tokens whose prompt is unknown, with all of steering's share of the budget."""
 
 
 class Strength(Record):
     kl: float
     """Of the layers below together, in nats a token."""
-    current_kl: float
-    """Of the strengths in the settings."""
+    current_kl: float | None
+    """Of the strengths in the settings, where those are the same layers."""
     marks: tuple[Layer, ...]
     customer_mark: Layer | None
     """Where the policy gives every customer a key, that layer shares the budget."""
     tokens: int
     reference: str
+    tried: tuple[Tried, ...] = ()
+    """For steering, the best first."""
 
 
 def calibrate(
-    home: Home, budget: float, prompts: int = 32, engine: Endpoint | None = None, progress: Progress = silent
+    home: Home,
+    budget: float,
+    prompts: int = PROMPTS,
+    engine: Endpoint | None = None,
+    progress: Progress = silent,
+    schemes: Sequence[str] = (),
 ) -> Strength:
-    """The layers keep their proportions. No key is read, and nothing is changed."""
+    """For the layers of the settings, or for `schemes` in their place. It reads no key, and changes nothing.
+
+    Token marks keep their proportions. Each steering layer gets an equal part of the budget.
+    """
     if not 1e-4 <= budget <= 10:
         raise InputError("kl: give nats a token from 0.0001 to 10, such as 0.05")
-    settings, reference, tokenizer = home.settings, engines.reference(home, engine), home.tokenizer
-    pool = Pool.read(home.path / settings.probing.pool if settings.probing.pool else SHIPPED).prompts
-    asked = [pool[i].prompt for i in np.random.default_rng(0).permutation(len(pool))[:prompts]]
-    exchanges = []
+    settings, shared = home.settings, home.settings.policy.customer_keys == "all"
+    layers = [
+        *(plain_layers(schemes) if schemes else settings.marks),
+        *[settings.policy.customer_mark] * shared,
+    ]
+    if sum(layer.steers for layer in settings.marks) > 1 and not schemes:
+        raise InputError("marks: calibrate chooses one steering layer; give --scheme steering")
+    tokens = [layer for layer in layers if layer and not layer.steers]
+    count = len(layers) - len(tokens)
+    if count and engine:
+        raise InputError(
+            "steering is calibrated on the model's weights, not through an engine; leave out --url"
+        )
+    asked = pool_prompts(home.path / settings.probing.pool if settings.probing.pool else SHIPPED, prompts)
+    model = engines.local_model(home, "calibrating steering") if count else None
+    parts = []
+    if model:
+        current = [layer for layer in layers if layer and layer.steers and not schemes]
+        parts.append(tune_steering(model, asked, count, budget * count / len(layers), progress, current))
+    if tokens:
+        reference = engines.reference(home, engine, model)
+        parts.append(
+            _tune_tokens(home, reference, asked, tokens, budget * len(tokens) / len(layers), progress)
+        )
+    steered, marked = iter(parts[0].marks), iter(parts[-1].marks)
+    chosen = [next(marked if layer and not layer.steers else steered) for layer in layers]
+    currents = [part.current_kl for part in parts if part.current_kl is not None]
+    # Independent keys move the distribution in unrelated directions, so their costs add up.
+    return parts[0].model_copy(
+        update={
+            "kl": sum(part.kl for part in parts),
+            "current_kl": sum(currents) if len(currents) == len(parts) and not schemes else None,
+            "marks": tuple(chosen[: len(layers) - shared]),
+            "customer_mark": chosen[-1] if shared else None,
+        }
+    )
+
+
+def plain_layers(schemes: Sequence[str], **strength: float) -> list[Layer | None]:
+    """Each scheme with its defaults. Steering has none, and None holds its place."""
+    if len(set(schemes)) < len(schemes):
+        raise InputError("scheme: give each one once")
+    return [None if s in SCHEMES and SCHEMES[s].steers else Layer(scheme=s, **strength) for s in schemes]
+
+
+def pool_prompts(path: Path = SHIPPED, count: int = PROMPTS) -> list[str]:
+    pool = Pool.read(path).prompts
+    return [pool[i].prompt for i in np.random.default_rng(0).permutation(len(pool))[:count]]
+
+
+def tune_steering(
+    model: "CausalModel",
+    prompts: Sequence[str],
+    count: int,
+    budget: float,
+    progress: Progress,
+    current: Sequence[Layer] = (),
+) -> Strength:
+    """`count` layers at the best site, which share the budget."""
+    from dyemark_detectors.signatures.tuning import Tuner, unmarked_samples
+
+    sites = model.residual.sites
+    samples = unmarked_samples(model, prompts, progress)
+    tuner = Tuner(model, samples)
+    trials = tuner.search(budget, progress)
+    best = trials[0].layer
+    progress("Setting the strength", 0, None)
+    marks, kl = tuner.meet([best.model_copy(update={"delta": best.delta / count**0.5})] * count, budget)
+    usable = current and all(layer.weights == sites.weights for layer in current)
+    for layer in current if usable else ():
+        sites.require(layer)
+    return Strength(
+        kl=kl,
+        current_kl=tuner.kl(current) if usable else None,
+        marks=tuple(marks),
+        customer_mark=None,
+        tokens=sum(len(sample.reply) for sample in samples),
+        reference=model.source,
+        tried=tuple(
+            Tried(z=trial.z, **trial.layer.model_dump(include={"layer", "coordinates", "delta"}))
+            for trial in trials
+        ),
+    )
+
+
+def _tune_tokens(
+    home: Home,
+    reference: Reference,
+    asked: Sequence[str],
+    layers: list[Layer],
+    budget: float,
+    progress: Progress,
+) -> Strength:
+    exchanges, tokenizer = [], home.tokenizer
     for prompt, reply in reference.answer(asked, REPLY_TOKENS):
         exchanges.append(Exchange(prompt=prompt, reply=reply))
         progress("Sampling replies", len(exchanges), len(asked))
@@ -53,8 +170,6 @@ def calibrate(
         raise DyemarkError(f"{reference.name} gave only empty replies; check its chat template")
     candidates, logprobs = map(np.concatenate, zip(*tops, strict=True))
 
-    shared = settings.policy.customer_keys == "all"
-    layers = [*settings.marks, *[settings.policy.customer_mark] * shared]
     chances, special = np.exp(logprobs, dtype=np.float64), np.isin(candidates, tokenizer.special_ids)
     current = Distortion(chances, special, layers)
     scale = current.scale_for(budget)
@@ -62,8 +177,8 @@ def calibrate(
     return Strength(
         kl=Distortion(chances, special, chosen).kl(),
         current_kl=current.kl(),
-        marks=tuple(chosen[: len(settings.marks)]),
-        customer_mark=chosen[-1] if shared else None,
+        marks=tuple(chosen),
+        customer_mark=None,
         tokens=len(chances),
         reference=reference.name,
     )

@@ -19,6 +19,7 @@ from dyemark_detectors import looks
 from dyemark_detectors.prompts.pools import PLANNER_VERSION, SHIPPED, Pool
 from dyemark_detectors.scoring import examine
 from dyemark_detectors.tokens.lidet import Lidet
+from dyemark_detectors.weighing import Weigher
 from dyemark_gateway.actions import methods
 
 
@@ -53,7 +54,7 @@ def probe(
     home: Home,
     name: str,
     probing: Probing,
-    method_name: str = "residual",
+    method_name: str | None = None,
     anchors: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Finding:
@@ -61,19 +62,20 @@ def probe(
     from dyemark_detectors.client import Client
 
     intent = intend(home, name, probing)
-    method = methods.choose(home, method_name, anchors, progress)
-    keys = home.house_keys()
+    methods.require_known(method_name, methods.FOR_PROBE, anchors)
+    method, keys = methods.choose(home, method_name, home.house_keys(), False, anchors, progress)
     client = Client(intent.suspect, probing)
     if isinstance(method, Lidet):
         prompts, threshold = method.rank(intent.prompts, keys[0]), 0.0
-        judge = partial(method.judge, key=keys[0], decoys=0)
+        judge = partial(method.judge, keys=keys, decoys=0)
     else:
+        assert isinstance(method, Weigher)
         prompts, threshold = intent.prompts, looks.LOOK_THRESHOLD
         judge = partial(examine, method, keys=keys, threshold=threshold)
         # A reference that does not work must show before the suspect is paid.
         judge([Exchange(prompt="", reply="Ready.")], origin="probe")
 
-    look = Look(suspect=name, method=method_name, threshold=threshold, plan=intent.plan, probing=probing)
+    look = Look(suspect=name, method=method.name, threshold=threshold, plan=intent.plan, probing=probing)
     if not start_look(home.database, look, looks.YEARLY_BUDGET):
         return add_finding(
             home.database, looks.allow_for_missing(judge([], origin="probe", suspect=name), "budget spent")

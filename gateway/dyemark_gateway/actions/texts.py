@@ -1,30 +1,54 @@
 """Findings from files: `check` and `audit`."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from dyemark.errors import InputError
-from dyemark.findings import Finding, Origin
+from dyemark.findings import Finding
 from dyemark.home import Home
+from dyemark.keyring import StoredKey
+from dyemark.keys import Key
 from dyemark.progress import Progress, silent
 from dyemark.store.findings import add_finding
-from dyemark.transcripts import TextFile, Transcript, TranscriptFile
+from dyemark.transcripts import TextFile, TranscriptFile
+from dyemark_detectors.attribution import attribute
 from dyemark_detectors.scoring import ONE_OFF_THRESHOLD, examine
-from dyemark_detectors.tokens.lidet import Lidet
-from dyemark_gateway.actions import methods
+from dyemark_detectors.weighing import Weigher
+from dyemark_gateway.actions import keys, methods
 
 
 def check(
-    home: Home, path: Path, method: str = "residual", key_ids: Sequence[str] = (), progress: Progress = silent
+    home: Home, path: Path, name: str | None = None, key_ids: Sequence[str] = (), progress: Progress = silent
 ) -> Finding:
-    """Did this text come from our model?"""
-    if method not in methods.EXACT:
-        raise InputError(f"check has no method {method}; choose {' or '.join(methods.EXACT)}")
+    """Did this text come from our model? Unless keys are named, every customer's is tried too."""
+    methods.require_known(name, methods.FOR_CHECK)
     if _is_transcript(path):
         raise InputError(f"{path}: a transcript, whose prompts must not be scored; use `dyemark audit`")
-    return _find(home, TextFile(path), "check", method, key_ids, 0, (), progress)
+    deque(text := TextFile(path), maxlen=0)  # A fault on the last line shows before the slow work starts.
+    stored, tried = {key.id: key for key in keys.list_all(home)}, home.house_keys(key_ids)
+    for key in stored.values() if not key_ids else ():
+        if key.customer and key.spec.tokenizer == home.tokenizer.fingerprint:
+            tried.append(home.secret.key(key.spec))
+    method, tried = methods.choose(home, name, tried, bool(key_ids), (), progress)
+    if not isinstance(method, Weigher):
+        return add_finding(home.database, method.judge(text, tried, 0, origin="check"))
+    customers = {key: owner for key in tried if (owner := stored[key.spec.id].customer)}
+    house = _layerings([key for key in tried if key not in customers], stored)
+    return add_finding(home.database, attribute(method, text, house, customers, ONE_OFF_THRESHOLD))
+
+
+def _layerings(house: Sequence[Key], stored: dict[str, StoredKey]) -> list[tuple[Key, ...]]:
+    """Each key alone, and those that were in use together. Pooling all epochs would dilute a lone text."""
+    shapes = defaultdict(list)
+    for key in sorted(house, key=lambda key: stored[key.spec.id].epoch):
+        shapes[key.spec.shape].append(key)
+    epochs = sorted({stored[key.spec.id].epoch for key in house})
+    # Layers are made and rotated together, unless one was rotated by itself; then the newest are in use.
+    together = [tuple(key for key in house if stored[key.spec.id].epoch == epoch) for epoch in epochs]
+    newest = tuple(key for key in house if key == shapes[key.spec.shape][-1])
+    return list(dict.fromkeys(filter(None, [newest, *together, *((key,) for key in house)])))
 
 
 def _is_transcript(path: Path) -> bool:
@@ -36,31 +60,20 @@ def _is_transcript(path: Path) -> bool:
 def audit(
     home: Home,
     path: Path,
-    method: str = "residual",
+    name: str | None = None,
     key_ids: Sequence[str] = (),
     decoys: int = 0,
     anchors: Sequence[str] = (),
     progress: Progress = silent,
 ) -> Finding:
     """Was the model behind these replies trained on ours?"""
-    return _find(home, TranscriptFile(path), "audit", method, key_ids, decoys, anchors, progress)
-
-
-def _find(
-    home: Home,
-    transcript: Transcript,
-    origin: Origin,
-    name: str,
-    key_ids: Sequence[str],
-    decoys: int,
-    anchors: Sequence[str],
-    progress: Progress,
-) -> Finding:
-    deque(transcript, maxlen=0)  # A fault on the last line shows before the slow work starts.
-    method = methods.choose(home, name, anchors, progress)
-    keys = home.house_keys(key_ids)
-    if isinstance(method, Lidet):
-        return add_finding(home.database, method.judge(transcript, keys[0], decoys, origin=origin))
-    return add_finding(
-        home.database, examine(method, transcript, keys, ONE_OFF_THRESHOLD, decoys, origin=origin)
-    )
+    methods.require_known(name, methods.FOR_AUDIT, anchors)
+    if decoys and name in ("cosine", "mlp"):
+        raise InputError(f"{name} has no decoys; leave out --decoys")
+    deque(transcript := TranscriptFile(path), maxlen=0)
+    method, tried = methods.choose(home, name, home.house_keys(key_ids), bool(key_ids), anchors, progress)
+    if isinstance(method, Weigher):
+        finding = examine(method, transcript, tried, ONE_OFF_THRESHOLD, decoys, origin="audit")
+    else:
+        finding = method.judge(transcript, tried, decoys, origin="audit")
+    return add_finding(home.database, finding)

@@ -19,9 +19,11 @@ app.add_typer(keys.app, name="keys")
 app.add_typer(detecting.app)
 app.add_typer(showing.app)
 
-_EXTRAS = {"torch": "models", "psycopg": "postgres"} | dict.fromkeys(
-    ("litellm", "openai", "stamina"), "watch"
-)
+_EXTRAS = {
+    "psycopg": "postgres",
+    **dict.fromkeys(("torch", "sklearn", "skops"), "models"),
+    **dict.fromkeys(("litellm", "openai", "stamina"), "watch"),
+}
 
 
 def main() -> None:

@@ -13,9 +13,8 @@ prompts = typer.Typer(help="Pools of prompts.")
 app.add_typer(suspects, name="suspects")
 app.add_typer(prompts, name="prompts")
 
-Method = Annotated[
-    str, typer.Option(help="residual, counts (needs the tokenizer only) or lidet (uncalibrated).")
-]
+_EXACT = "residual, counts or gradient; uncalibrated:"
+_DEFAULT = " [default: residual for token marks, gradient for steering]"
 Keys = Annotated[list[str] | None, typer.Option("--key", help="A key's ID.  [default: the house keys]")]
 Anchors = Annotated[list[str] | None, typer.Option("--anchor", help="A model, or a .jsonl of its replies.")]
 
@@ -23,11 +22,13 @@ Anchors = Annotated[list[str] | None, typer.Option("--anchor", help="A model, or
 @app.command()
 def check(
     file: Annotated[Path, typer.Argument(help="Plain text.")],
-    method: Annotated[str, typer.Option(help="residual, or counts (needs the tokenizer only).")] = "residual",
+    method: Annotated[
+        str | None, typer.Option(help=f"{_EXACT} cosine, mlp, lda, perplexity or contrast. {_DEFAULT}")
+    ] = None,
     keys: Keys = None,
     as_json: Json = False,
 ) -> None:
-    """Did this text come from our model?"""
+    """Did this text come from our model, which passages of it, and for which customer?"""
     from dyemark_gateway.actions import texts
 
     with progress() as report:
@@ -38,7 +39,7 @@ def check(
 @app.command()
 def audit(
     file: Annotated[Path, typer.Argument(help="JSON Lines with `prompt` and `reply`.")],
-    method: Method = "residual",
+    method: Annotated[str | None, typer.Option(help=f"{_EXACT} lidet, cosine or mlp. {_DEFAULT}")] = None,
     decoys: Annotated[int, typer.Option(min=0, max=1_000_000, help="Repeat under so many unused keys.")] = 0,
     keys: Keys = None,
     anchors: Anchors = None,
@@ -50,6 +51,29 @@ def audit(
     with progress() as report:
         finding = texts.audit(open_home(), file, method, keys or (), decoys, anchors or (), report)
     show(finding, as_json, describe(finding))
+
+
+@app.command()
+def fit(
+    file: Annotated[Path, typer.Argument(help="By people: .jsonl with `prompt` and `reply`, or plain text.")],
+    prompts: Annotated[
+        int, typer.Option(min=10, max=10_000, help="The most rows or paragraphs to use.")
+    ] = 200,
+    keys: Annotated[
+        list[str] | None, typer.Option("--key", help="A customer's steering key, for mlp.")
+    ] = None,
+    anchor: Annotated[str | None, typer.Option(help="Another model.  [default: the settings' first]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Train the uncalibrated methods lda, perplexity, contrast and mlp on our model."""
+    from dyemark_gateway.actions import classifiers
+
+    with progress() as report:
+        made = classifiers.fit(open_home(), file, prompts, keys or (), anchor, report)
+    rows = [(name, "our model or a person", f"AUROC {value:.3f}") for name, value in made.auroc.items()]
+    rows += [] if made.mlp_f1 is None else [("mlp", "which key, or none", f"F1 {made.mlp_f1:.3f}")]
+    lines = [*table(("method", "tells", "on prompts held out"), rows, ""), f"Saved in {made.file}."]
+    show(made, as_json, lines)
 
 
 @suspects.command()
@@ -83,7 +107,7 @@ def list_suspects(as_json: Json = False) -> None:
 @app.command()
 def probe(
     name: str,
-    method: Method = "residual",
+    method: Annotated[str | None, typer.Option(help=f"{_EXACT} lidet. {_DEFAULT}")] = None,
     tokens: Annotated[int | None, typer.Option(help="How many tokens of replies to collect.")] = None,
     pool: Annotated[Path | None, typer.Option(help="A private pool: JSON Lines with `prompt`.")] = None,
     domains: Annotated[list[str] | None, typer.Option("--domain", help="Only this domain's prompts.")] = None,
@@ -102,8 +126,8 @@ def probe(
         **home.settings.probing.model_dump() | {k: v for k, v in given.items() if v is not None}
     )
     if dry_run:
-        if method not in methods.EXACT:
-            raise InputError(f"--dry-run shows the plan of {' or '.join(methods.EXACT)}; leave out --method")
+        if method not in (None, *methods.EXACT):
+            raise InputError("--dry-run shows the plan of the exact methods; leave out --method")
         intent = suspects.intend(home, name, probing)
         opening = (
             f"Would ask {name} these prompts, in order, until its replies hold {probing.tokens:,} tokens:"

@@ -15,27 +15,32 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 Port = Annotated[int | None, typer.Option(min=0, max=65535, help="[default: a free one]")]
+Schemes = Annotated[
+    list[str] | None, typer.Option(help="unigram, kgw or steering; give several to layer them.")
+]
 KeyVariable = Annotated[str | None, typer.Option(help="The variable that holds its API key.")]
 
 
 @app.command()
 def init(
     model: Annotated[str, typer.Option(help="Our model: a Hugging Face name or a folder.")],
-    scheme: Annotated[list[str] | None, typer.Option(help="unigram or kgw; give both to layer them.")] = None,
-    delta: Annotated[float | None, typer.Option(help="Each layer's strength.  [default: 1]")] = None,
+    scheme: Schemes = None,
+    delta: Annotated[float | None, typer.Option(help="Each token mark's strength.  [default: 1]")] = None,
     database_url_env: Annotated[
         str | None, typer.Option(help="The variable that holds a PostgreSQL URL.  [default: use SQLite]")
     ] = None,
     as_json: Json = False,
 ) -> None:
     """Write settings, master secret, house key and database. Never overwrites."""
-    from dyemark.policy import Layer
-    from dyemark_gateway.actions import homes
+    from dyemark.errors import InputError
+    from dyemark_gateway.actions import homes, strengths
 
-    strength = {} if delta is None else {"delta": delta}
-    layers = [Layer(scheme=name, **strength) for name in scheme or ["unigram"]]
+    layers = strengths.plain_layers(scheme or ["unigram"], **({} if delta is None else {"delta": delta}))
+    if delta is not None and not any(layers):
+        raise InputError("steering's strength is calibrated, not given; leave out --delta")
     home = open_home()
-    made = homes.init(home, model, layers, database_url_env=database_url_env)
+    with progress() as report:
+        made = homes.init(home, model, layers, report, database_url_env=database_url_env)
     secret = "the master secret" if home.given_secret else home.secret_file
     lines = [
         f"Made a home in {made.home}, with the house key {' and '.join(key.id for key in made.keys)}.",
@@ -99,6 +104,7 @@ def _endpoint(url: str | None, api_key_env: str | None) -> "Endpoint | None":
 @app.command()
 def calibrate(
     kl: Annotated[float, typer.Option(help="The budget, in nats a token.")] = 0.05,
+    scheme: Schemes = None,
     prompts: Annotated[int, typer.Option(min=1, max=1000, help="How many prompts to sample.")] = 32,
     url: Annotated[
         str | None, typer.Option(help="An engine.  [default: the settings', or else local]")
@@ -106,18 +112,24 @@ def calibrate(
     api_key_env: KeyVariable = None,
     as_json: Json = False,
 ) -> None:
-    """Find the strength that costs our model a given KL divergence."""
+    """Find the strength for a KL budget, and for steering the layer and sparsity too."""
     from dyemark_gateway.actions import strengths
 
     with progress() as report:
-        found = strengths.calibrate(open_home(), kl, prompts, _endpoint(url, api_key_env), report)
+        found = strengths.calibrate(
+            open_home(), kl, prompts, _endpoint(url, api_key_env), report, scheme or ()
+        )
 
     def written(layer: "Layer") -> str:
-        return f"{{scheme: {layer.scheme}, gamma: {layer.gamma:g}, delta: {layer.delta:g}}}"
+        site = f'weights: "{layer.weights}", layer: {layer.layer}, coordinates: {layer.coordinates}'
+        fields = site if layer.steers else f"gamma: {layer.gamma:g}"
+        return f"{{scheme: {layer.scheme}, {fields}, delta: {layer.delta:g}}}"
 
+    tried = [(one.layer, one.coordinates, f"{one.delta:.3g}", f"{one.z:.1f}") for one in found.tried]
     lines = [
-        f"Over {found.tokens:,} tokens, the settings' marks cost {found.current_kl:.3g} nats a token.",
-        f"For {found.kl:.3g}, write in dyemark.yaml:",
+        *(table(("layer", "coordinates", "delta", "z of 256 tokens"), tried, "") if tried else ()),
+        *([f"The settings' marks cost {found.current_kl:.3g} nats a token."] if found.current_kl else ()),
+        f"For {found.kl:.3g} nats a token, measured over {found.tokens:,}, write in dyemark.yaml:",
         "marks:",
         *(f"  - {written(layer)}" for layer in found.marks),
         *(["policy:", f"  customer_mark: {written(found.customer_mark)}"] if found.customer_mark else []),

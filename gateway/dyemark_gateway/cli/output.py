@@ -13,7 +13,7 @@ import typer
 from dyemark.progress import Progress
 
 if TYPE_CHECKING:
-    from dyemark.findings import Finding
+    from dyemark.findings import Customer, Finding, Passage
     from dyemark.home import Home
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -53,17 +53,22 @@ def minute(moment: datetime | None) -> str:
     return f"{moment:%Y-%m-%d %H:%M}" if moment else ""
 
 
-def chance(finding: "Finding") -> str:
+def chance(result: "Finding | Customer | Passage") -> str:
     """The p-value, even where it is too small for a float."""
-    if finding.log10_p is None:
+    if result.log10_p is None:
         return "none"
-    return f"{finding.p_value:.2g}" if finding.p_value else f"1e{finding.log10_p:.0f}"
+    return f"{result.p_value:.2g}" if result.p_value else f"1e{result.log10_p:.0f}"
 
 
 def describe(finding: "Finding") -> Iterator[str]:
+    if finding.calibrated:
+        found, sought = "this text depends on our secret key", "our key"
+    else:
+        sought = "our key" if finding.key else "our model's style"
+        found = f"{finding.method} sees {sought} in this text"
     yield {
-        "detected": "detected: this text depends on our secret key.",
-        "not_detected": "not_detected: no sign of our key. This is no acquittal.",
+        "detected": f"detected: {found}.",
+        "not_detected": f"not_detected: no sign of {sought}. This is no acquittal.",
         "inconclusive": f"inconclusive: {finding.reason}.",
     }[finding.verdict]
     if finding.detail:
@@ -71,11 +76,17 @@ def describe(finding: "Finding") -> Iterator[str]:
     if finding.calibrated:
         yield f"  p        {chance(finding)} (detected at {finding.threshold:g} or less), z {finding.z:.1f}"
     else:
-        yield f"  z        {finding.z:.1f} (detected above {finding.threshold:.1f})"
-        yield "  caution  uncalibrated: this method has no false-alarm rate, and does accuse innocent models"
+        yield f"  score    {finding.z:.3g} (detected above {finding.threshold:.3g})"
+        yield "  caution  uncalibrated: this method has no false-alarm rate, and does accuse the innocent"
     yield f"  method   {finding.method}" + (f", against {finding.reference}" if finding.reference else "")
     yield f"  tokens   {finding.tokens:,}"
-    yield f"  key      {finding.key}"
+    if finding.key:
+        tried = finding.keys_tried or 1
+        yield f"  key      {finding.key}" + (f" (p is corrected for {tried:,} keys)" if tried > 1 else "")
+    if customer := finding.customer:
+        yield f"  customer {customer.name}, p {chance(customer)}"
+    for one in finding.passages or ():
+        yield f"  passage  lines {one.first_line} to {one.last_line}, p {chance(one)}: {one.excerpt}"
     if finding.decoy_p_values:
         yield f"  decoys   smallest p {min(finding.decoy_p_values):.2g}"
     if finding.decoys_detected is not None:

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 from tokenizers.decoders import DecodeStream
 
+from dyemark.bits import vectors
 from dyemark.errors import DyemarkError, InputError
 from dyemark.models.causal import CausalModel
 from dyemark.models.decoding import Sampling
@@ -43,6 +44,8 @@ class Choices:
         self._events: asyncio.Queue[tuple[int, int | None, str | None]] = asyncio.Queue()
         self._loop = asyncio.get_running_loop()
         self.jobs: list[Job] = []
+        steering = [(key, delta) for key, delta in layers if key.spec.steers]
+        shifts = vectors(steering, model.residual.sites.width) if steering else {}
         for prompt in prompts:
             room = model.context - len(prompt)
             if not prompt or room < 1:
@@ -62,7 +65,7 @@ class Choices:
                     None if request.seed is None else [request.seed % 2**64, choice]
                 )
                 report = partial(self._report, len(self.jobs))
-                self.jobs.append(Job(prompt, sampling, random, layers=layers, report=report))
+                self.jobs.append(Job(prompt, sampling, random, shifts, layers=layers, report=report))
         stops = [request.stop] if isinstance(request.stop, str) else request.stop
         self._texts = {index: _Text(model.tokenizer, stops) for index in range(len(self.jobs))}
 

@@ -21,7 +21,7 @@ from dyemark.models.causal import CausalModel
 from dyemark_middleware.directives import Directives
 from dyemark_middleware.engine.choices import Choices
 from dyemark_middleware.engine.protocol import ChatRequest, CompletionRequest, Request
-from dyemark_middleware.engine.worker import Worker
+from dyemark_middleware.engine.worker import Job, Worker
 
 MAX_BODY_BYTES = 2_000_000
 
@@ -55,9 +55,11 @@ class _Engine:
     def __init__(self, model: CausalModel, name: str, secret: Secret | None) -> None:
         self._model = model
         self._name = name
-        self._directives = secret and Directives(secret, model.tokenizer.fingerprint)
+        self._directives = secret and Directives(
+            secret, model.tokenizer.fingerprint, lambda: model.residual.sites
+        )
         self._authorization = secret and f"Bearer {secret.api_key('engine')}".encode()
-        self._worker = Worker(model)
+        self._worker = Worker(model, self._directives.steered if self._directives else ())
 
     async def chat(self, connection: Connection) -> Response:
         request = ChatRequest.model_validate_json(await self._body(connection))
@@ -105,8 +107,9 @@ class _Engine:
                     raise InputError("the client has gone")
         listed = [_choice(request, index, text, finishes[index]) for index, text in enumerate(texts)]
         if request.prompt_logprobs is not None:
-            for number, prompt in enumerate(prompts):
-                work = self._worker.call(partial(self._prompt_logprobs, prompt, request.prompt_logprobs))
+            for number in range(len(prompts)):
+                job = choices.jobs[number * request.n]
+                work = self._worker.call(partial(self._prompt_logprobs, job, request.prompt_logprobs))
                 table = await asyncio.wrap_future(work)
                 for holder in [head] if chat else listed[number * request.n : (number + 1) * request.n]:
                     holder["prompt_logprobs"] = table
@@ -123,9 +126,10 @@ class _Engine:
             yield event(choices=[], usage=choices.usage)
         yield "data: [DONE]\n\n"
 
-    def _prompt_logprobs(self, prompt: list[int], count: int) -> list[Json | None]:
+    def _prompt_logprobs(self, job: Job, count: int) -> list[Json | None]:
         """As in vLLM: for each token after the first, the likeliest `count`, and the token itself."""
-        logprobs = self._model.logprobs(prompt)
+        with self._model.steered(job.vectors):
+            logprobs = self._model.logprobs(prompt := job.prompt)
         table: list[Json | None] = [None]
         for token, row, top in zip(prompt[1:], logprobs, logprobs.topk(count).indices.tolist(), strict=True):
             ranks = {candidate: rank for rank, candidate in enumerate(top, start=1)}

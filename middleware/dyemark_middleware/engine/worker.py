@@ -11,9 +11,11 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dyemark.models.batch import MAX_ROWS
+from dyemark.errors import DyemarkError
+from dyemark.models.batch import MAX_ROWS, Batch
 from dyemark.models.causal import CausalModel
 from dyemark.models.decoding import Decoder, Generation
+from dyemark.self_test import OVERWHELMING
 from dyemark_middleware.directives import Layers
 from dyemark_middleware.kernel_cpu import CpuSlots
 
@@ -29,8 +31,19 @@ class Job(Generation):
     """Called on the worker's thread with each token and `finish`; with no token if the step failed."""
 
 
+def _test_steering(model: CausalModel, layer: int) -> None:
+    batch, tokens = Batch(model), model.tokenizer.encode("Is anybody steering?")
+    vector = np.resize(np.array([OVERWHELMING, -OVERWHELMING], np.float32), model.residual.sites.width)
+    batch.steer(1, {layer: vector})
+    plain, steered = batch.step([], [tokens, tokens])
+    if np.allclose(plain, steered, atol=0.1):
+        raise DyemarkError(f"{model.source}: the hook on layer {layer} does nothing; use a token mark")
+
+
 class Worker:
-    def __init__(self, model: CausalModel) -> None:
+    def __init__(self, model: CausalModel, steered: Sequence[int] = ()) -> None:
+        for layer in steered:
+            _test_steering(model, layer)
         self._slots = CpuSlots(MAX_ROWS, model.width, model.tokenizer.special_ids)
         self._holders: list[Generation | None] = [None] * MAX_ROWS
         self._decoder = Decoder(model, self._mark)
