@@ -5,7 +5,7 @@ These are up to three families of tests. Each is corrected for its size, and the
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import count, islice
+from itertools import chain, count, islice
 
 from dyemark.findings import Customer, Finding, decide
 from dyemark.keys import Key
@@ -22,6 +22,10 @@ _HOPELESS_Z = 2.5
 KeySet = Sequence[Key]
 
 
+def _best(results: Sequence[tuple[KeySet, Score]]) -> tuple[KeySet, Score]:
+    return results[least([score for _, score in results])]
+
+
 def _strongest(part: Part, key_sets: Sequence[KeySet], least_z: float) -> tuple[KeySet, Score]:
     """Corrected for the number of sets. Keys of one shape share their weights."""
     weights: dict[str, Weights] = {one.spec.shape: one for one in part.weighing().replies}
@@ -33,8 +37,8 @@ def _strongest(part: Part, key_sets: Sequence[KeySet], least_z: float) -> tuple[
         for shapes, own in alike.items()
         for score in score_each([weights[s] for s in shapes], own, least_z)
     ]
-    best = least(scores)
-    return [keys for own in alike.values() for keys in own][best], scores[best].among(len(key_sets))
+    keys, score = _best(list(zip(chain(*alike.values()), scores, strict=True)))
+    return keys, score.among(len(key_sets))
 
 
 def attribute(
@@ -61,7 +65,7 @@ def attribute(
             for block, score in passages.search(len(chapter), test, threshold).items():
                 marked[whole.tokens // passages.BLOCK + block] = score
                 found.absorb(chapter[block])
-            best_windows[:] = [best_windows[least([score for _, score in best_windows])]]
+            best_windows[:] = [_best(best_windows)]
         whole.absorb(method.join(chapter, specs))
 
     results, customer = best_windows, None
@@ -69,14 +73,16 @@ def attribute(
         own, score = _strongest(whole, house, float("-inf"))
         results.insert(0, (own, score.among(families)))
     if customers:
-        # House keys are independent of the customers', so they may choose the text that is read.
-        [key], score = _strongest(found if marked else whole, [[key] for key in customers], _HOPELESS_Z)
-        results.append(([key], score := score.among(families)))
+        # House keys are independent of the customers', so they may choose the passages that are read.
+        singles = [[key] for key in customers]
+        tries = [_strongest(part, singles, _HOPELESS_Z) for part in (whole, found) if part is whole or marked]
+        [key], score = _best(tries)
+        results.append(([key], score := score.among(len(tries) * families)))
         if score.p_value <= threshold:
             customer = Customer(
                 name=customers[key], key=key.spec.id, p_value=score.p_value, log10_p=score.log10_p
             )
-    own, score = results[least([score for _, score in results])]
+    own, score = _best(results)
     significant = [keys for keys, one in results if one.p_value <= threshold]
     shown = [key.spec.id for keys in significant or [results[0][0] if house else own] for key in keys]
     verdict, reason = decide(score.p_value <= threshold, whole.tokens)

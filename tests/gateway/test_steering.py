@@ -32,8 +32,10 @@ def served(tmp_path_factory):
     made = cli.json("init", "--model", SMALL_MODEL, "--scheme", "steering")
     (cli.folder / "dyemark.secret").write_text(SECRET.material.hex())
     [layer] = Home(cli.folder, {}).settings.marks
+    # Twice the default, so that a few replies are enough.
+    doubled = layer.model_dump() | {"delta": 2 * layer.delta}
     home = change_settings(
-        Home(cli.folder, {}), policy={"customer_keys": "all", "customer_mark": layer.model_dump()}
+        Home(cli.folder, {}), marks=[doubled], policy={"customer_keys": "all", "customer_mark": doubled}
     )
     for number in range(20):
         keys.create(home, f"idle{number}")
@@ -48,7 +50,7 @@ def served(tmp_path_factory):
                 "content"
             ]
 
-        replies, health = at_once(ask, range(12)), cli.json("doctor")
+        replies, health = at_once(ask, range(10)), cli.json("doctor")
     [entry] = [entry for entry in cli.json("ledger") if entry["key"].startswith("customer")][:1]
     (text := cli.folder.parent / "text").write_text("\n\n".join(replies))
     house = made["keys"][0]["id"]

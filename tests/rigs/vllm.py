@@ -21,6 +21,8 @@ ENVIRONMENT = {
     "VLLM_HOST_IP": HOST,
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
+    # The install compiles nothing, and each of an engine's three processes would compile vLLM again.
+    "PYTHONDONTWRITEBYTECODE": "",
 }
 OPTIONS = {
     "host": HOST,

@@ -29,6 +29,7 @@ class Classifiers:
         fields = vars(self) | {"format": FORMAT, "recogniser": self.recogniser._asdict()}
         draft = path.with_suffix(f".{os.getpid()}.partial")
         try:
+            draft.touch(mode=0o600)  # The MLP has learned what the keys do.
             skops.io.dump(fields, draft)
             draft.replace(path)
         except OSError as error:
