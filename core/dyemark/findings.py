@@ -83,7 +83,8 @@ class Finding(Record):
     threshold: float
     """A bound on `p_value`; for a method without one, the z to exceed."""
     keys_tried: int | None = None
-    customer: Customer | None = None
+    customers: tuple[Customer, ...] = ()
+    """The strongest first. With several, nothing says which passage is whose."""
     passages: tuple[Passage, ...] | None = None
     """None where the text was not searched, as when it is short."""
     growth: tuple[Point, ...] = ()

@@ -95,6 +95,12 @@ class Settings(Record):
         """Every layer that some request could get, the default ones first."""
         return [*self.marks, *(layer for rule in self.policy.rules for layer in rule.marks or ())]
 
+    @property
+    def steered_layers(self) -> list[int]:
+        """Of the residual stream: each that some mark names, whatever the mode."""
+        own = [self.policy.customer_mark, *(rule.customer_mark for rule in self.policy.rules)]
+        return sorted({one.layer for one in (*self.house_layers, *own) if one and one.layer is not None})
+
 
 class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:

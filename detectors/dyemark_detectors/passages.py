@@ -47,7 +47,7 @@ def search(blocks: int, test: Callable[[Sequence[int]], Score], threshold: float
             free = [block for block in window if block not in earlier]
             if free and (score := test(free)).p_value <= threshold:
                 for block in free:
-                    marked[block] = min(marked.get(block, score), score, key=lambda one: one.log10_p)
+                    marked[block] = min(marked.get(block, score), score)
     return marked
 
 
@@ -79,7 +79,7 @@ def locate(text: Transcript, tokenizer: Tokenizer, marked: dict[int, Score]) -> 
         blocks = iter(run)
         first, (opening, first_line, _) = start = next(blocks)
         last, (closing, _, last_line) = (deque(blocks, maxlen=1) or [start])[0]
-        best = min((marked[block] for block in range(first, last + 1)), key=lambda one: one.log10_p)
+        best = min(marked[block] for block in range(first, last + 1))
         words = tokenizer.decode(opening).split()[:_EXCERPT_WORDS], tokenizer.decode(closing).split()
         yield Passage(
             first_line=first_line,

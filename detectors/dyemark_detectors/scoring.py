@@ -32,6 +32,10 @@ class Score:
     def p_value(self) -> float:
         return float(10**self.log10_p)
 
+    def __lt__(self, other: "Score") -> bool:
+        """The stronger comes first."""
+        return (self.log10_p, -self.z) < (other.log10_p, -other.z)
+
     def among(self, tests: int) -> "Score":
         """Corrected for being the best of so many (Bonferroni), however they depend on each other."""
         return Score(self.z, min(0.0, self.log10_p + math.log10(tests)))
@@ -39,7 +43,7 @@ class Score:
 
 def least(scores: Sequence[Score]) -> int:
     """Where the strongest is."""
-    return min(range(len(scores)), key=lambda i: (scores[i].log10_p, -scores[i].z))
+    return min(range(len(scores)), key=scores.__getitem__)
 
 
 def score(weights: Sequence[Weights], keys: Sequence[Key]) -> Score:
@@ -120,7 +124,7 @@ def _score_kinds(weights: Sequence[Weights], key_sets: Sequence[Sequence[Key]]) 
         for kind in kinds
         if kind
     ]
-    return [row[least(row)].among(len(row)) for row in zip(*columns, strict=True)]
+    return [min(row).among(len(row)) for row in zip(*columns, strict=True)]
 
 
 def examine(

@@ -91,7 +91,7 @@ def start_engine(home: Home, port: int) -> Service:
     environment = {
         SECRET_VARIABLE: home.secret.material.hex(),
         directive.FALLBACK_VARIABLE: keys.fallback(home),
-        directive.LAYERS_VARIABLE: ",".join(str(shape.layer) for shape in engines.steering_needed(home)),
+        directive.LAYERS_VARIABLE: ",".join(map(str, home.settings.steered_layers)),
     }
     arguments = ["dyemark_middleware.engine", home.model_source, home.settings.model, str(port)]
     return Service("engine", arguments, port, home.run_folder / "engine.log", environment)

@@ -6,6 +6,8 @@ from typing import Any
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsProcessor
 
 from dyemark import directive
+from dyemark.errors import InputError
+from dyemark_middleware import vllm_steering
 from dyemark_middleware.vllm_directives import open_directives
 
 
@@ -30,6 +32,11 @@ class Processor(LogitsProcessor):
 
     def __init__(self, vllm_config: Any, req_states: Any) -> None:
         self._directives, tokenizer = open_directives(vllm_config.model_config)
+        if self._directives.steered and not vllm_steering.registered:
+            raise InputError(
+                f"{directive.LAYERS_VARIABLE} is set, but vLLM has not loaded dyemark's general plugin; "
+                "add dyemark to VLLM_PLUGINS, or install it again"
+            )
         shape = req_states.max_num_reqs, req_states.vocab_size, tokenizer.special_ids
         self._on_cpu = req_states.device.type in self.numba_devices
         self._slots: Any

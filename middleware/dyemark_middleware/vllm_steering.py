@@ -1,7 +1,7 @@
 """Steering in vLLM, which has no API for it: a general plugin that wraps the worker and the engine's core."""
 
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 import torch
@@ -13,16 +13,23 @@ from dyemark.models.residual import Residual, first, shifted
 from dyemark_middleware.directives import steering_layers
 from dyemark_middleware.vllm_directives import open_directives
 
+_SALTED = "dyemark_salted"
+"""The core's word to the workers. Without it they don't steer, which the gateway's self-test then shows."""
+
+registered = False
+
 
 def register() -> None:
-    """vLLM calls this in each of its processes."""
-    if not steering_layers():
+    """vLLM calls this in each of its processes; in the core's, from inside its constructor."""
+    global registered
+    if registered or not steering_layers():
         return
     from vllm.v1.engine.core import EngineCore
     from vllm.v1.worker.worker_base import WorkerBase
 
     _after(WorkerBase, "__init__", lambda worker, *_: _after(worker, "load_model", lambda: _steer(worker)))
-    _after(EngineCore, "__init__", lambda core, *_: _split_cache(core))
+    EngineCore.preprocess_add_request = _splitting_the_cache(EngineCore.preprocess_add_request)
+    registered = True
 
 
 def _after(holder: Any, name: str, then: Callable[..., object]) -> None:
@@ -37,19 +44,21 @@ def _after(holder: Any, name: str, then: Callable[..., object]) -> None:
     setattr(holder, name, both)
 
 
-def _split_cache(core: Any) -> None:
+def _splitting_the_cache(admit: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     """Cached keys and values carry the vector that made them. This also covers requests past the gateway."""
-    directives, _ = open_directives(core.vllm_config.model_config)
-    admit = core.preprocess_add_request
+    directives = cache(lambda core: open_directives(core.vllm_config.model_config)[0])
 
-    def salting(request: Any) -> Any:
-        extra_args = request.sampling_params and request.sampling_params.extra_args
-        if (salt := directives.cache_salt(extra_args, request.cache_salt)) != request.cache_salt:
-            # A front end's hashes were made without our salt.
-            request.cache_salt, request.block_hashes = salt, None
-        return admit(request)
+    @wraps(admit)
+    def salting(core: Any, request: Any) -> Any:
+        if params := request.sampling_params:
+            salt = directives(core).cache_salt(params.extra_args, request.cache_salt)
+            if salt != request.cache_salt:
+                # A front end's hashes were made without our salt.
+                request.cache_salt, request.block_hashes = salt, None
+                params.extra_args = {**(params.extra_args or {}), _SALTED: 1}
+        return admit(core, request)
 
-    core.preprocess_add_request = salting
+    return salting
 
 
 def _steer(worker: Any) -> None:
@@ -96,8 +105,8 @@ class Steering:
         _after(runner.model_state, "prepare_inputs", self._locate)
 
     def _assign(self, slot: int, request: Any) -> None:
-        layers = self._directives.layers(request.sampling_params and request.sampling_params.extra_args)
-        own = vectors(layers, self.shape[1])
+        extra_args = (request.sampling_params and request.sampling_params.extra_args) or {}
+        own = vectors(self._directives.layers(extra_args), self.shape[1]) if _SALTED in extra_args else {}
         for layer, table in self.tables.items():
             if layer in own:
                 vector = torch.from_numpy(own[layer]).to(table.dtype)

@@ -57,3 +57,9 @@ def test_a_wrong_setting_is_named_in_one_line(tmp_path, text, message):
     assert message in str(caught.value)
     assert "\n" not in str(caught.value)
     assert "hunter2" not in str(caught.value)
+
+
+def test_an_engine_is_given_every_steered_layer_whatever_the_mode(tmp_path):
+    one, other = (f"{{scheme: steering, weights: w, layer: {n}, coordinates: 64, delta: 1}}" for n in (4, 0))
+    text = f"model: m\nmarks: [{one}]\npolicy: {{mode: shadow, rules: [{{team: t, customer_mark: {other}}}]}}"
+    assert load(tmp_path, text).steered_layers == [0, 4]

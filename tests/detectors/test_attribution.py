@@ -44,11 +44,15 @@ def test_the_customer_is_named_and_p_is_corrected_for_the_keys_tried(lines, chec
     key = list(CUSTOMERS)[77]
     text = lines(20, HOUSE, key)
     among, alone = check(text, customers=CUSTOMERS), check(text, customers={key: "team:77"})
-    assert (among.customer.name, among.customer.key, among.keys_tried) == ("team:77", "customer77", 201)
+    assert (among.customers[0].name, among.customers[0].key, among.keys_tried) == (
+        "team:77",
+        "customer77",
+        201,
+    )
     assert (among.verdict, among.key, among.passages) == ("detected", "house+customer77", None)
-    assert among.customer.log10_p == pytest.approx(alone.customer.log10_p + math.log10(200))
+    assert among.customers[0].log10_p == pytest.approx(alone.customers[0].log10_p + math.log10(200))
     nobodys = check(lines(20, HOUSE), customers=CUSTOMERS)
-    assert (nobodys.verdict, nobodys.key, nobodys.customer) == ("detected", "house", None)
+    assert (nobodys.verdict, nobodys.key, nobodys.customers) == ("detected", "house", ())
 
 
 def test_short_passages_of_a_long_document_are_found_and_name_their_customer(lines, check):
@@ -56,7 +60,7 @@ def test_short_passages_of_a_long_document_are_found_and_name_their_customer(lin
     key = list(CUSTOMERS)[5]
     text = ["\n"] * 3 + lines(100) + lines(20, HOUSE, key) + lines(372) + lines(40, HOUSE, key) + lines(4000)
     found = check(text, customers=CUSTOMERS)
-    assert (found.verdict, found.customer.name) == ("detected", "team:5")
+    assert (found.verdict, found.customers[0].name) == ("detected", "team:5")
     for passage, (first, last) in zip(found.passages, [(104, 123), (496, 535)], strict=True):
         assert first - 16 <= passage.first_line <= first + 8
         assert last - 8 <= passage.last_line <= last + 16
@@ -64,6 +68,14 @@ def test_short_passages_of_a_long_document_are_found_and_name_their_customer(lin
             "".join(text[passage.first_line - 1 :][:2]).split()
         )
     assert check(lines(200), customers=CUSTOMERS).passages == ()
+
+
+def test_two_customers_in_one_document_are_both_named_with_or_without_the_house_key(lines, check):
+    a, b = list(CUSTOMERS)[:2]
+    text = lines(60) + lines(30, HOUSE, a) + lines(600) + lines(50, HOUSE, b)
+    for found in check(text, customers=CUSTOMERS), check(text, (), {a: "team:0", b: "team:1"}):
+        assert {customer.name for customer in found.customers} == {"team:0", "team:1"}
+        assert len(found.passages) == 2
 
 
 @pytest.mark.parametrize("blocks", [1, 2, 3, 5, 8, 9, 63, 64])
@@ -75,7 +87,7 @@ def test_windows_epochs_and_customers_together_keep_to_the_threshold(lines, chec
     text, accused = lines(50), 0
     for number in range(200):
         old, new, *others = (make_key(f"{number}/{name}") for name in range(12))
-        found = check(text, [[old], [new]], dict.fromkeys(others, "team:x"), threshold=0.1)
-        assert found.verdict == "detected" or not (found.customer or found.passages)
+        found = check(text, [(old,), (new,)], dict.fromkeys(others, "team:x"), threshold=0.1)
+        assert found.verdict == "detected" or not (found.customers or found.passages)
         accused += found.verdict == "detected"
     assert 3 <= accused <= 24

@@ -77,7 +77,7 @@ def test_check_finds_the_passage_and_names_the_customer_and_stores_no_text(serve
     (tmp_path / "mixed").write_text(f"{before}{ours}\n\n{story[3000:6000]}")
     found = served.cli.json("check", tmp_path / "mixed")
     assert (found["verdict"], found["method"], found["calibrated"]) == ("detected", "gradient", True)
-    assert (found["customer"]["name"], found["keys_tried"]) == (served.entry["customer"], 22)
+    assert (found["customers"][0]["name"], found["keys_tried"]) == (served.entry["customer"], 22)
     assert found["key"] == f"{served.house}+{served.entry['key']}"
     first, last = before.count("\n"), (before + ours).count("\n")
     assert first - 20 <= found["passages"][0]["first_line"] < found["passages"][-1]["last_line"] <= last + 20
@@ -92,7 +92,7 @@ def test_a_persons_text_is_not_detected_and_a_very_short_one_is_inconclusive(ser
     (tmp_path / "long").write_text(story[:2500])
     (tmp_path / "short").write_text("Thank you.")
     found = served.cli.json("check", tmp_path / "long")
-    assert (found["verdict"], found["customer"], found["passages"]) == ("not_detected", None, [])
+    assert (found["verdict"], found["customers"], found["passages"]) == ("not_detected", [], [])
     assert served.cli.run("check", tmp_path / "short").stdout.startswith("inconclusive: too little text")
 
 

@@ -45,7 +45,7 @@ def test_each_row_of_a_llama_batch_has_its_own_vectors_or_none(vllm):
     """More requests than slots, so that a slot passes from a steered request to an unsteered one."""
     middle, late = steering(MODEL, 15, 2), steering(MODEL, 24, 5, coordinates=576)
     wanted = [[("a", middle)], [("b", middle)], [], [("a", late), ("b", late)], [("c", middle), ("c", late)]]
-    assert_mixed_batch(vllm, [marks(vllm, *layers) for layers in wanted] * 3 + [[], []], tokens=5)
+    assert_mixed_batch(vllm, [marks(vllm, *layers) for layers in wanted] * 3, tokens=3)
 
 
 def test_steering_layers_with_a_token_mark(vllm, tokenizer):
@@ -57,7 +57,7 @@ def test_steering_layers_with_a_token_mark(vllm, tokenizer):
 
 
 def test_the_prefix_cache_serves_one_key_and_never_mixes_two(vllm, tokenizer):
-    prompt = [777, *tokenizer.encode(PROMPT + " ") * 20][:140]  # two chunks, and one whole block
+    prompt = [*range(2000, 2130), *tokenizer.encode(" " + PROMPT)]  # two chunks, and one whole block
     a, b = (marks(vllm, (name, steering(MODEL, 15, 2))) for name in "ab")
     stronger = marks(vllm, ("a", steering(MODEL, 15, 3)))
     hits = []

@@ -16,7 +16,7 @@ from dyemark_detectors.signatures.classifiers import Classifiers
 from dyemark_detectors.signatures.sampling import MIN_TOKENS
 
 RIVALS = 99
-"""The paper's vote always names a key. Here it must also beat so many vectors that never steered anything."""
+"""The paper's vote always names a key. Here each key brings so many vectors that never steered anything."""
 
 
 def _finding(z: float, threshold: float, tokens: int, **fields: Any) -> Finding:
@@ -57,9 +57,9 @@ class Cosine:
     model: CausalModel
 
     def judge(self, transcript: Transcript, keys: Sequence[Key], decoys: int, **about: Any) -> Finding:
-        rivals = [Key(keys[n % len(keys)].spec, n.to_bytes(SEED_BYTES)) for n in range(RIVALS)]
+        rivals = [Key(key.spec, n.to_bytes(SEED_BYTES)) for n, key in enumerate([*keys] * RIVALS)]
         layers = {key.spec.layer for key in keys if key.spec.layer is not None}
-        votes = np.zeros(RIVALS + len(keys), np.intp)
+        votes = np.zeros(len(rivals) + len(keys), np.intp)
         for window in activations(self.model, transcript, layers):
             votes += voting.cosine_votes(window.streams, [*rivals, *keys])
         return _election(

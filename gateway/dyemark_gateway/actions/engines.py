@@ -1,6 +1,7 @@
 """Our own model: behind an engine where one is named, and else from its local weights."""
 
 import asyncio
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dyemark import directive, self_test
@@ -25,7 +26,7 @@ def steering_needed(home: Home) -> tuple[Shape, ...]:
 def has_weights(home: Home) -> bool:
     """Behind an engine the model may be huge, so it is loaded only from a folder that the settings name."""
     if home.settings.model_path:
-        return bool(weight_files(home.model_source))
+        return Path(home.model_source).is_dir() and bool(weight_files(home.model_source))
     return home.settings.engine is None
 
 

@@ -22,13 +22,13 @@ from dyemark_gateway.actions import keys, methods
 def check(
     home: Home, path: Path, name: str | None = None, key_ids: Sequence[str] = (), progress: Progress = silent
 ) -> Finding:
-    """Did this text come from our model? Unless keys are named, every customer's is tried too."""
+    """Did this text come from our model? Without `key_ids`, an exact method tries customers' keys too."""
     methods.require_known(name, methods.FOR_CHECK)
     if _is_transcript(path):
         raise InputError(f"{path}: a transcript, whose prompts must not be scored; use `dyemark audit`")
     deque(text := TextFile(path), maxlen=0)  # A fault on the last line shows before the slow work starts.
     stored, tried = {key.id: key for key in keys.list_all(home)}, home.house_keys(key_ids)
-    for key in stored.values() if not key_ids else ():
+    for key in stored.values() if not key_ids and name in (None, *methods.EXACT) else ():
         if key.customer and key.spec.tokenizer == home.tokenizer.fingerprint:
             tried.append(home.secret.key(key.spec))
     method, tried = methods.choose(home, name, tried, bool(key_ids), (), progress)

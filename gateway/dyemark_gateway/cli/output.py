@@ -83,7 +83,7 @@ def describe(finding: "Finding") -> Iterator[str]:
     if finding.key:
         tried = finding.keys_tried or 1
         yield f"  key      {finding.key}" + (f" (p is corrected for {tried:,} keys)" if tried > 1 else "")
-    if customer := finding.customer:
+    for customer in finding.customers:
         yield f"  customer {customer.name}, p {chance(customer)}"
     for one in finding.passages or ():
         yield f"  passage  lines {one.first_line} to {one.last_line}, p {chance(one)}: {one.excerpt}"
