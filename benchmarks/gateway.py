@@ -22,6 +22,7 @@ from dyemark.policy import Layer
 from dyemark.store.ledger import list_entries
 from dyemark_gateway.actions import keys
 from dyemark_gateway.services import Service, free_port
+from dyemark_middleware.recorder import SHIP_SECONDS
 from tests.rigs import matrix, proxy
 from tests.rigs.postgres import Postgres
 from tests.rigs.vllm import Vllm
@@ -164,7 +165,7 @@ async def cpu_seconds(service: Service, teams: Iterable[str], stream: bool) -> f
 
     async with aiohttp.ClientSession() as session:
         await asyncio.gather(*(work(session) for _ in range(CONCURRENCY)))
-    await asyncio.sleep(3)
+    await asyncio.sleep(SHIP_SECONDS + 1)
     return sum(process.cpu_times()[:2]) - before
 
 
@@ -185,9 +186,8 @@ async def run_costs(folder: Path, postgres: Postgres) -> dict[str, Any]:
             bare, hooked = (1000 * total / len(teams) for total in seconds)
             result[name] = {"bare ms": bare, "hooked ms": hooked, "overhead": hooked / bare - 1}
 
-        for one in proxies:
-            for stream in False, True:
-                await cpu_seconds(proxy.ready(one), teams[:CUSTOMERS], stream)
+        warming = [(proxy.ready(one), stream) for one in proxies for stream in (False, True)]
+        await asyncio.gather(*(cpu_seconds(one, teams[:CUSTOMERS], stream) for one, stream in warming))
         await compare("whole", teams, stream=False)
         await compare("streamed", teams, stream=True)
         await compare("each from a new customer", [f"n{number}" for number in range(NEWCOMERS)], stream=False)

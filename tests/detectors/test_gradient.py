@@ -13,6 +13,7 @@ from dyemark_detectors.signatures import gradient
 from dyemark_detectors.signatures.gradient import GradientWeights
 from dyemark_detectors.signatures.sampling import sample
 from dyemark_detectors.signatures.tuning import Sample, Tuner
+from dyemark_detectors.signatures.voting import cosine_votes
 from dyemark_detectors.tokens.weights import TokenWeights
 from dyemark_detectors.weighing import Weigher
 from dyemark_detectors.windows import WINDOW
@@ -119,3 +120,11 @@ def test_the_tuned_strength_costs_real_keys_what_it_says():
             moved = model.logprobs(tokens, 60)
         costs.append(float((moved.exp() * (moved - plain)).sum(-1).mean()))
     assert np.mean(costs) == pytest.approx(0.03, rel=0.25)
+
+
+def test_each_token_votes_for_the_vector_nearest_to_its_activation():
+    keys = keys_for(steering(SMALL_MODEL, 4, 1), 3)
+    stream = np.random.default_rng(0).normal(size=(10, 768)).astype(np.float32)
+    stream[:7] += signature(keys[2], 768)
+    stream[7:] += signature(keys[0], 768)
+    assert cosine_votes({4: stream}, keys).tolist() == [3, 0, 7]

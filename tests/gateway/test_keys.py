@@ -23,7 +23,8 @@ def test_a_rotated_house_key_stops_marking_and_stays_detectable(cli, home, token
     sealed = cli.json("keys", "fallback")["fallback_directive"]
     assert [mark.key.id for mark in directive.unseal(SECRET, sealed)] == [new["id"]]
     finding = cli.json("check", tmp_path / "text", "--method", "counts")
-    assert (finding["verdict"], finding["key"]) == ("detected", f"{new['id']}+{old.spec.id}")
+    assert (finding["verdict"], finding["key"]) == ("detected", old.spec.id)
+    assert finding["keys_tried"] == 2
     assert "no such key is in use" in cli.refuses("keys", "rotate", old.spec.id)
 
 
