@@ -161,7 +161,7 @@ async def cpu_seconds(service: Service, teams: Iterable[str], stream: bool) -> f
 
     async def work(session: aiohttp.ClientSession) -> None:
         for team in waiting:
-            assert await ask(session, service.url, team, stream)
+            assert await ask(session, service.url, team, stream), service.log.read_text()[-4000:]
 
     async with aiohttp.ClientSession() as session:
         await asyncio.gather(*(work(session) for _ in range(CONCURRENCY)))
