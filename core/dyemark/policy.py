@@ -88,5 +88,10 @@ class Policy(Record):
     """The first that matches applies."""
 
     @property
+    def customer_layers(self) -> list[Layer]:
+        """Every layer that some customer's key could have, the default one first."""
+        return [self.customer_mark, *(rule.customer_mark for rule in self.rules if rule.customer_mark)]
+
+    @property
     def marks_anything(self) -> bool:
         return any(map(marked_share, [self.mode, *(rule.mode for rule in self.rules if rule.mode)]))

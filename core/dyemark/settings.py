@@ -98,8 +98,8 @@ class Settings(Record):
     @property
     def steered_layers(self) -> list[int]:
         """Of the residual stream: each that some mark names, whatever the mode."""
-        own = [self.policy.customer_mark, *(rule.customer_mark for rule in self.policy.rules)]
-        return sorted({one.layer for one in (*self.house_layers, *own) if one and one.layer is not None})
+        layers = *self.house_layers, *self.policy.customer_layers
+        return sorted({one.layer for one in layers if one.layer is not None})
 
 
 class _Loader(yaml.SafeLoader):

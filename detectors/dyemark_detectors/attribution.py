@@ -13,7 +13,7 @@ from dyemark.findings import Customer, Finding, decide
 from dyemark.keys import Key
 from dyemark.transcripts import Transcript
 from dyemark_detectors import passages
-from dyemark_detectors.scoring import Score, score_each
+from dyemark_detectors.scoring import Score, exact_finding, score_each
 from dyemark_detectors.weighing import Part, Weigher
 from dyemark_detectors.windows import text_tokens
 
@@ -85,18 +85,14 @@ def attribute(
     ours = [own for own, _ in significant or ranked if own[0] not in customers]
     shown = [key.spec.id for own in ours[:1] for key in own] + [customer.key for customer in named]
     verdict, reason = decide(bool(significant), whole.tokens)
-    return Finding(
+    return exact_finding(
+        method,
+        score,
         origin="check",
         verdict=verdict,
         reason=reason,
-        method=method.name,
-        calibrated=True,
         key="+".join(shown) or (singles[0][0].spec.id if len(singles) == 1 else ""),
-        reference=method.reference,
         tokens=whole.tokens,
-        z=score.z,
-        p_value=score.p_value,
-        log10_p=score.log10_p,
         threshold=threshold,
         keys_tried=len(keys),
         customers=named,

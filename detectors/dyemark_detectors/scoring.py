@@ -147,18 +147,26 @@ def examine(
         scores = _score_kinds(weighing.replies, [[decoy(key.spec) for key in keys] for _ in range(decoys)])
         about["decoy_p_values"] = [one.p_value for one in scores]
         about["decoys_detected"] = sum(one.p_value <= threshold for one in scores)
-    return Finding(
+    return exact_finding(
+        method,
+        result,
         verdict=verdict,
         reason=reason,
-        method=method.name,
-        calibrated=True,
         key="+".join(key.spec.id for key in keys),
-        reference=method.reference,
         tokens=weighing.tokens,
-        z=result.z,
-        p_value=result.p_value,
-        log10_p=result.log10_p,
         threshold=threshold,
         growth=tuple(growth.values()),
         **about,
+    )
+
+
+def exact_finding(method: Weigher, result: Score, **fields: Any) -> Finding:
+    return Finding(
+        method=method.name,
+        calibrated=True,
+        reference=method.reference,
+        z=result.z,
+        p_value=result.p_value,
+        log10_p=result.log10_p,
+        **fields,
     )

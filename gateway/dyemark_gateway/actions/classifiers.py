@@ -92,8 +92,8 @@ def fit(
 
 def _variants(home: Home, key_ids: Sequence[str]) -> list[list[tuple[Key, float]]]:
     house = [(home.secret.key(mark.key), mark.delta) for mark in home.house_marks() if mark.key.steers]
-    variants, policy, stored = [[], house] if house else [[]], home.settings.policy, keys.list_all(home)
-    own = [policy.customer_mark, *(rule.customer_mark for rule in policy.rules if rule.customer_mark)]
+    variants, stored = [[], house] if house else [[]], keys.list_all(home)
+    own = home.settings.policy.customer_layers
     for key in (find_key(stored, name) for name in dict.fromkeys(key_ids)):
         deltas = [layer.delta for layer in own if layer.steers and layer.shape == key.spec.shape]
         if not key.customer or not deltas:

@@ -88,9 +88,11 @@ def _steered_model(
 
     Keys of an earlier checkpoint or of another model are passed over, so long as something is left to test.
     """
+    if not keys:
+        return None, []
     serving = {layer.shape for layer in engines.steering_needed(home)}
     essential = [key for key in keys if named or key.spec.shape in serving]
-    if not keys or (others and not essential and not engines.has_weights(home)):
+    if others and not essential and not engines.has_weights(home):
         return None, []
     model = engines.local_model(home, f"the {name} method", ", or choose --method residual" * others)
     sites = model.residual.sites
