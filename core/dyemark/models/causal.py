@@ -1,9 +1,12 @@
 """A local causal language model, on the CPU."""
 
+import threading
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, partial
+from functools import cached_property
+from pathlib import Path
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 import torch
@@ -11,18 +14,13 @@ import transformers
 from numpy.typing import NDArray
 
 from dyemark.errors import InputError, first_line
+from dyemark.models.linears import accelerate
 from dyemark.models.residual import Residual
 from dyemark.models.sites import Sites
 from dyemark.models.tokenizer import Tokenizer
 
 MAX_CONTEXT = 2048
 """Bounds the memory that a batch of long requests can take."""
-
-
-def _linear(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
-    """Through oneDNN, which on AMD's processors is twice as fast as torch's default."""
-    rows = inputs.reshape(-1, inputs.shape[-1]).to_mkldnn()
-    return torch.nn.functional.linear(rows, layer.weight, layer.bias).to_dense().view(*inputs.shape[:-1], -1)
 
 
 class CausalModel:
@@ -40,10 +38,7 @@ class CausalModel:
                 f"{source} has no weights that load as a causal language model ({first_line(error)}); "
                 "name another model, or an engine that serves this one"
             ) from None
-        self.network.requires_grad_(False)
-        for layer in self.network.modules():
-            if type(layer) is torch.nn.Linear and torch.backends.mkldnn.is_available():
-                layer.forward = partial(_linear, layer)
+        accelerate(self.network)
         config = self.network.config
         # Within its sliding window, a model attends to everything.
         limits = (getattr(config, name, None) for name in ("max_position_embeddings", "sliding_window"))
@@ -64,6 +59,10 @@ class CausalModel:
         """So does this, without layers."""
         return self.residual.reading(layers) if layers else nullcontext({})
 
+    def save(self, folder: Path) -> None:
+        self.network.save_pretrained(folder)
+        self.tokenizer.full.save_pretrained(folder)
+
     @torch.inference_mode()
     def logprobs(self, tokens: list[int], last: int | None = None) -> torch.Tensor:
         """The distribution of each token after the first, or of only the `last` so many."""
@@ -77,3 +76,15 @@ class CausalModel:
         """The likeliest IDs for each token after the first, and their logprobs."""
         values, ids = self.logprobs(tokens).topk(count)
         return ids.numpy(), values.numpy()
+
+
+_in_use: WeakValueDictionary[str, CausalModel] = WeakValueDictionary()
+_loading = threading.Lock()
+
+
+def shared(source: str) -> CausalModel:
+    """One copy for all who read with it at the same time. They take turns if they steer it."""
+    with _loading:
+        if (model := _in_use.get(source)) is None:
+            model = _in_use[source] = CausalModel(source)
+        return model

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from dyemark.models.batch import MAX_ROWS, Batch, Vectors
 from dyemark.models.causal import CausalModel
+from dyemark.progress import Progress, silent
 
 _JOINING_TOKENS = 1024
 """Newcomers' prompts delay the running rows, so a step admits no more than about this."""
@@ -115,6 +116,20 @@ def finish(
     decoder.waiting.extend(generations)
     while stepped := decoder.step():
         yield from (one for one in stepped if one.finish)
+
+
+def complete(
+    model: CausalModel, prefixes: Sequence[str], sampling: Sampling, progress: Progress = silent
+) -> list[str]:
+    """How the model goes on from each text, in order."""
+    generations = []
+    for number, prefix in enumerate(prefixes):
+        tokens = model.tokenizer.encode(prefix)[1 - model.context :]
+        fitting = replace(sampling, max_tokens=min(sampling.max_tokens, model.context - len(tokens)))
+        generations.append(Generation(tokens, fitting, np.random.default_rng(number)))
+    for done, _ in enumerate(finish(model, generations), start=1):
+        progress("Continuing passages", done, len(generations))
+    return [model.tokenizer.decode(one.tokens) for one in generations]
 
 
 def answer(

@@ -53,6 +53,11 @@ class Tokenizer:
         """Text as text: the spelling of a special token is not that token."""
         return list(self.backend.encode(text, add_special_tokens=False).ids)
 
+    def count(self, text: str) -> int:
+        """In pieces, since an encoding takes a hundred times the memory of its text."""
+        pieces = (text[start : start + 100_000] for start in range(0, len(text), 100_000))
+        return sum(len(self.backend.encode_batch_fast([one], add_special_tokens=False)[0]) for one in pieces)
+
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.backend.decode(tokens))
 
