@@ -1,4 +1,4 @@
-"""A home's secret, settings and keys in one file, encrypted under a passphrase (docs/formats.md)."""
+"""A home's secret, settings, keys and seals in one file, under a passphrase (docs/formats.md)."""
 
 import os
 import unicodedata
@@ -13,6 +13,7 @@ from dyemark.errors import InputError
 from dyemark.files import require_file
 from dyemark.keyring import StoredKey
 from dyemark.marks import Record
+from dyemark.seals import Seal
 
 MIN_PASSPHRASE = 12
 
@@ -25,6 +26,7 @@ class Backup(Record):
     settings: str
     """The text of dyemark.yaml."""
     keys: list[StoredKey]
+    seals: list[Seal]
 
 
 def _cipher(passphrase: str, salt: bytes) -> AESGCM:

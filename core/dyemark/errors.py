@@ -1,6 +1,7 @@
 """One exception tree. A message is one line that names the thing, the cause and the remedy."""
 
-from pydantic import ValidationError
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 
 class DyemarkError(Exception):
@@ -15,7 +16,15 @@ class InputError(DyemarkError):
     exit_status = 2
 
 
-def first_fault(error: ValidationError) -> str:
+class NotFound(InputError):
+    """The thing that was named does not exist."""
+
+
+class _Invalid(Protocol):
+    def errors(self) -> Sequence[Any]: ...
+
+
+def first_fault(error: _Invalid) -> str:
     """A failed validation as `field: cause`, without the value, which may be a secret or customer text."""
     fault = error.errors()[0]
     field = ".".join(str(part) for part in fault["loc"])

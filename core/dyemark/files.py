@@ -45,6 +45,14 @@ def not_text(path: Path) -> InputError:
 
 def read_rows(path: Path, shape: type[Row]) -> Iterator[Row]:
     """Stream a JSON Lines file. Blank lines are skipped."""
+    for row in rows_or_errors(path, shape):
+        if isinstance(row, InputError):
+            raise row
+        yield row
+
+
+def rows_or_errors(path: Path, shape: type[Row]) -> Iterator[Row | InputError]:
+    """The same, for a reader that goes on after a bad row."""
     with open_text(path) as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS), ""), start=1):
             try:
@@ -53,12 +61,10 @@ def read_rows(path: Path, shape: type[Row]) -> Iterator[Row]:
                 if line.strip():
                     yield _parse(line.lstrip("\ufeff"), shape)
             except ValidationError as error:
-                raise InputError(f"{path}:{number}: {first_fault(error)}") from None
+                yield InputError(f"{path}:{number}: {first_fault(error)}")
             except (ValueError, RecursionError):
                 fields = ", ".join(f'"{n}": "…"' for n, f in shape.model_fields.items() if f.is_required())
-                raise InputError(
-                    f"{path}:{number}: not a JSON object; write one a line, as {{{fields}}}"
-                ) from None
+                yield InputError(f"{path}:{number}: not a JSON object; write one a line, as {{{fields}}}")
 
 
 def _parse(line: str, shape: type[Row]) -> Row:

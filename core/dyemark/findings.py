@@ -9,7 +9,15 @@ from pydantic import Field
 from dyemark.marks import Record
 
 Verdict = Literal["detected", "not_detected", "inconclusive"]
-Reason = Literal["too little text", "prompts marked", "refused", "budget spent", "endpoint down"]
+Reason = Literal[
+    "too little text",
+    "too few controls",
+    "prompts marked",
+    "refused",
+    "budget spent",
+    "endpoint down",
+    "our fault",
+]
 Origin = Literal["probe", "audit", "check", "drill"]
 
 MIN_TOKENS = 300
@@ -56,6 +64,47 @@ class Passage(Record):
     """Its first and last words. They are never stored."""
 
 
+class Rank(Record):
+    """Where a work stands among the controls. No one work's chance can go below 1 / `of`."""
+
+    work: str
+    name: str
+    score: float
+    rank: int
+    """1 if it is above every control."""
+    of: int
+    passages: int
+    """Those that were answered."""
+    flagged: int
+    """Those above the method's threshold."""
+
+
+class Likeness(Record):
+    """A passage beside the suspect's continuation of it."""
+
+    work: str
+    name: str
+    prefix: str
+    ours: str
+    theirs: str
+    bleu: float
+
+
+class Comparison(Record):
+    """Protected works against control works."""
+
+    works: tuple[Rank, ...]
+    """The highest score first."""
+    controls: int
+    auc: float
+    blind_auc: float | None
+    """Of a classifier that never asks the suspect. Well above ½, the controls are of another kind."""
+    missing: dict[str, int]
+    """Passages without a usable reply, by cause."""
+    closest: tuple[Likeness, ...]
+    importances: dict[str, float]
+
+
 class Finding(Record):
     """`detected` means that the text depends on our secret, and no more than that.
 
@@ -66,11 +115,12 @@ class Finding(Record):
     created_at: datetime = Field(default_factory=now)
     origin: Origin
     suspect: str | None = None
+    round: str | None = None
     look: str | None = None
     verdict: Verdict
     reason: Reason | None = None
     detail: str | None = None
-    """For an endpoint that is down, how its calls failed."""
+    """More about the reason, with its remedy."""
     method: str
     calibrated: bool
     key: str
@@ -87,6 +137,9 @@ class Finding(Record):
     """The strongest first. With several, nothing says which passage is whose."""
     passages: tuple[Passage, ...] | None = None
     """None where the text was not searched, as when it is short."""
+    comparison: Comparison | None = None
+    pairs: int | None = None
+    """Of sealed works: the pairs for which the suspect favoured one twin."""
     growth: tuple[Point, ...] = ()
     decoy_p_values: tuple[float, ...] | None = None
     decoys_detected: int | None = None

@@ -1,5 +1,6 @@
 """The folder that holds one installation's settings, secret and database."""
 
+import copy
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -7,13 +8,14 @@ from pathlib import Path
 
 from sqlalchemy import Engine
 
+from dyemark.endpoints import required
 from dyemark.errors import InputError
 from dyemark.files import open_text
 from dyemark.keyring import Keyring, StoredKey, find_key, require_secret
 from dyemark.keys import SECRET_VARIABLE, Key, Secret
 from dyemark.marks import Mark
 from dyemark.models.tokenizer import Tokenizer
-from dyemark.settings import Settings, load_settings, required
+from dyemark.settings import Settings, load_settings
 from dyemark.store import open_database
 from dyemark.store.keys import list_keys
 from dyemark.store.ledger import have_marked
@@ -30,6 +32,10 @@ class Home:
         self.secret_file = self.path / "dyemark.secret"
         self.database_file = self.path / "dyemark.db"
         self.classifiers_file = self.path / "classifiers.skops"
+        self.shadow_folder = self.path / "shadow"
+        self.twins_folder = self.path / "twins"
+        """Proposals that wait for their author."""
+        self.watcher_file = self.path / "watcher.db"
         self.run_folder = self.path / "run"
         self.gateway_file = self.run_folder / "gateway.url"
         """There while `up` runs."""
@@ -41,6 +47,13 @@ class Home:
                 f"{self.path} has no dyemark.yaml; run `dyemark init --model NAME`, or set {HOME_VARIABLE}"
             )
         return load_settings(self.settings_file)
+
+    def reread(self) -> "Home":
+        """The same home and connections, under the settings that its file holds now."""
+        fresh = copy.copy(self)
+        vars(fresh).pop("tokenizer", None)
+        fresh.settings = load_settings(self.settings_file)
+        return fresh
 
     @cached_property
     def secret(self) -> Secret:

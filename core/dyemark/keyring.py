@@ -8,8 +8,8 @@ from pydantic import Field
 
 from dyemark.errors import InputError
 from dyemark.findings import now
-from dyemark.keys import SECRET_VARIABLE, Plan, Secret
-from dyemark.marks import KeySpec, Record, Shape
+from dyemark.keys import SECRET_VARIABLE, Secret
+from dyemark.marks import KeySpec, Plan, Record, Shape
 
 
 class StoredKey(Record):

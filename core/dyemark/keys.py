@@ -8,20 +8,11 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from dyemark.errors import InputError
-from dyemark.marks import KeySpec, Record, Shape
+from dyemark.marks import KeySpec, Plan, Shape
 
 SECRET_VARIABLE = "DYEMARK_SECRET"
 SECRET_BYTES = 32
 SEED_BYTES = 16
-
-
-class Plan(Record):
-    """How prompts will be chosen. It is committed with a key, so that they can't be picked to suit it."""
-
-    pool: str
-    """Digest of the prompt pool."""
-    planner: int
-    seed: str
 
 
 @dataclass(frozen=True)

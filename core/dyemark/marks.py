@@ -123,6 +123,15 @@ class KeySpec(Shape):
     """Version of the map to cells. In version 1 a token's ID, or a coordinate's number, is its cell."""
 
 
+class Plan(Record):
+    """How prompts will be chosen. It is committed with a key, so that they can't be picked to suit it."""
+
+    pool: str
+    """Digest of the prompt pool."""
+    planner: int
+    seed: str
+
+
 class Mark(Record):
     """One layer of a reply's marking: add `delta` to green tokens' logits, or ±`delta` to coordinates."""
 

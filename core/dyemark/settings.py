@@ -1,59 +1,24 @@
 """`dyemark.yaml`. docs/reference.md describes each field."""
 
-import os
-import re
+from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
-from urllib.parse import urlsplit
 
 import yaml
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, Field, IPvAnyNetwork, ValidationError
 
+from dyemark.endpoints import Endpoint, Variable
 from dyemark.errors import InputError, first_fault, first_line
 from dyemark.files import open_text
 from dyemark.marks import Record
 from dyemark.policy import HouseLayers, Layer, Policy
-
-
-def _http(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
-        raise ValueError("not an HTTP address; write it like https://api.example.com/v1")
-    if parts.username or parts.password or parts.query or parts.fragment:
-        raise ValueError("holds a login or a query, which would be stored; name an API key by variable")
-    return url.rstrip("/")
-
-
-def _variable(name: str) -> str:
-    if not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
-        raise ValueError("give the name of an environment variable, such as ACME_API_KEY, not its value")
-    return name
+from dyemark.suspects import Probing, Suspect
 
 
 def _not_litellms(name: str) -> str:
     if name == "DATABASE_URL":
         raise ValueError("LiteLLM takes DATABASE_URL for its own database; use DYEMARK_DATABASE_URL")
     return name
-
-
-Url = Annotated[str, AfterValidator(_http)]
-Variable = Annotated[str, AfterValidator(_variable)]
-
-
-def api_key_from(variable: str | None) -> str:
-    """Without a variable, a placeholder: given none, LiteLLM would send the environment's OpenAI key."""
-    return "none" if variable is None else required(variable, "the endpoint's API key")
-
-
-def required(variable: str, meaning: str) -> str:
-    if not (value := os.environ.get(variable, "").strip()):
-        raise InputError(f"{variable} is not set; export it with {meaning}")
-    return value
-
-
-class Endpoint(Record):
-    url: Url
-    api_key_env: Variable | None = None
 
 
 class Spooling(Record):
@@ -66,13 +31,34 @@ class Metrics(Record):
     port: int = Field(ge=1, le=65535)
 
 
-class Probing(Record):
-    tokens: int = Field(20_000, ge=1, le=10_000_000)
-    reply_tokens: int = Field(256, ge=1, le=32_768)
-    temperature: float = Field(1.0, ge=0, le=2)
-    concurrency: int = Field(16, ge=1, le=256)
-    pool: str | None = None
-    domains: tuple[str, ...] = ()
+class Works(Record):
+    base: str = "distilbert/distilgpt2"
+    encoder: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+    encoder_layer: int = Field(9, ge=1)
+    passage_tokens: int = Field(128, ge=128, le=1024)
+    prefix_ratio: float = Field(0.1, gt=0, lt=1)
+    passages: int = Field(8, ge=1, le=1000)
+    sample: int = Field(50, ge=1, le=10_000)
+    pairs: int = Field(2000, ge=20, le=100_000)
+
+
+class Watcher(Record):
+    pulse_minutes: float = Field(360, ge=0)
+    doctor_minutes: float = Field(60, ge=0)
+    lease_seconds: float = Field(60, ge=5)
+    rounds: int = Field(64, ge=1, le=512)
+
+
+class Control(Record):
+    api_keys: dict[Variable, str] = Field(default_factory=dict)
+    private_networks: tuple[IPvAnyNetwork, ...] = ()
+
+
+def _distinct(suspects: tuple[Suspect, ...]) -> tuple[Suspect, ...]:
+    for name, count in Counter(suspect.name for suspect in suspects).items():
+        if count > 1:
+            raise ValueError(f"{name} is listed twice; rename or remove one")
+    return suspects
 
 
 class Settings(Record):
@@ -86,6 +72,10 @@ class Settings(Record):
     engine: Endpoint | None = None
     gateway: Endpoint | None = None
     probing: Probing = Probing()
+    suspects: Annotated[tuple[Suspect, ...], AfterValidator(_distinct)] = ()
+    works: Works = Works()
+    watcher: Watcher = Watcher()
+    control: Control = Control()
     anchors: tuple[str, ...] = Field(
         ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"), min_length=1
     )

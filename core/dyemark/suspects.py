@@ -1,15 +1,20 @@
-"""An endpoint that we probe, and one planned look at it."""
+"""An endpoint that we probe, and how."""
 
 import re
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
-from dyemark.findings import new_id, now
-from dyemark.keys import Plan
+from dyemark.endpoints import Url, Variable
 from dyemark.marks import Record
-from dyemark.settings import Probing, Url, Variable
+from dyemark.schedules import Schedule
+
+Method = Literal["marks", "signatures", "works"]
+Provider = Literal["anthropic", "azure", "deepseek", "gemini", "openai", "openrouter"]
+Source = Literal["settings", "cli", "api"]
+State = Literal["active", "paused", "removed"]
+Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 def _plain(name: str) -> str:
@@ -18,22 +23,76 @@ def _plain(name: str) -> str:
     return name
 
 
+def _model(name: str) -> str:
+    if not name.strip() or not name.isprintable() or len(name) > 300:
+        raise ValueError("write the model's name as its API spells it")
+    return name.strip()
+
+
+Name = Annotated[str, AfterValidator(_plain)]
+
+
+class Probing(Record):
+    tokens: int = Field(20_000, ge=1, le=10_000_000)
+    reply_tokens: int = Field(256, ge=1, le=32_768)
+    temperature: float = Field(1.0, ge=0, le=2)
+    concurrency: int = Field(16, ge=1, le=256)
+    method: Literal["residual", "counts"] = "residual"
+    pool: str | None = None
+    domains: tuple[str, ...] = ()
+
+
+class Prices(Record):
+    """For a million tokens."""
+
+    input: Amount
+    output: Amount
+
+    def of(self, prompt_tokens: int, reply_tokens: int) -> float:
+        return (self.input * prompt_tokens + self.output * reply_tokens) / 1e6
+
+
 class Suspect(Record):
-    name: Annotated[str, AfterValidator(_plain)]
-    model: str = Field(min_length=1)
+    """docs/watching.md describes each field."""
+
+    name: Name
+    model: Annotated[str, AfterValidator(_model)]
     """With a URL, the endpoint's own name for the model; without, LiteLLM's `provider/model`."""
     url: Url | None = None
+    provider: Provider | None = None
+    style: Literal["chat", "completion"] = "chat"
     api_key_env: Variable | None = None
+    api_key_file: str | None = None
+    schedule: Schedule = "weekly"
+    methods: tuple[Method, ...] = Field(("marks", "signatures"), min_length=1)
+    concurrency: int | None = Field(None, ge=1, le=256)
+    calls_per_minute: float | None = Field(None, ge=0.1, allow_inf_nan=False)
+    timeout_seconds: float = Field(300, gt=0, le=3600)
+    reasoning_tokens: int = Field(0, ge=0, le=100_000)
+    monthly_tokens: int = Field(1_000_000, ge=1, le=10**12)
+    monthly_money: Amount | None = None
+    prices: Prices | None = None
+    false_alarms: float = Field(1e-4, ge=1e-12, le=0.5)
+
+    @model_validator(mode="after")
+    def _coherent(self) -> Self:
+        if self.api_key_env and self.api_key_file:
+            raise ValueError("give api_key_env or api_key_file, not both")
+        if self.provider and not self.url:
+            raise ValueError("provider says how a url speaks; give one, or write the model as provider/model")
+        if self.style == "completion" and (self.provider or not self.url):
+            raise ValueError("style: completion takes a url in OpenAI's style, and no provider")
+        return self
 
 
-class Look(Record):
-    """Stored before the first prompt is sent, so that a look uses its share of the budget in any case."""
-
-    id: str = Field(default_factory=new_id)
-    started_at: datetime = Field(default_factory=now)
-    suspect: str
-    method: str
-    threshold: float
-    """This look's share of the suspect's false-alarm budget; 0 for an uncalibrated method."""
-    plan: Plan
-    probing: Probing
+class Registered(Record):
+    suspect: Suspect
+    source: Source
+    state: State
+    added_at: datetime
+    served_models: tuple[str, ...] = ()
+    """Those that have answered a pulse, the newest last."""
+    fault: str | None = None
+    """Why the last pulse failed."""
+    false_alarms_used: dict[str, float] = Field(default_factory=dict)
+    """By pot, in the year before its latest round."""

@@ -47,12 +47,17 @@ class Reply(Record):
     outcome: Outcome
     status: int | None = None
     """The HTTP status of a call that failed."""
+    fault: str | None = None
+    """Why it failed, in our words."""
     raw: Text
     """The provider's body, or the error."""
     provider_id: Text = ""
     served_model: Text = ""
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    """Like `prompt_tokens`: as billed, or else as estimated."""
+    alternatives: dict[Text, float] | None = None
+    """The logprobs of the likeliest first tokens, where they were asked for and given."""
     asked_at: datetime
     answered_at: datetime
 

@@ -86,7 +86,8 @@ def attribute(
     shown = [key.spec.id for own in ours[:1] for key in own] + [customer.key for customer in named]
     verdict, reason = decide(bool(significant), whole.tokens)
     return exact_finding(
-        method,
+        method.name,
+        method.reference,
         score,
         origin="check",
         verdict=verdict,

@@ -1,17 +1,22 @@
 """Asking a suspect, through LiteLLM."""
 
-import json
+import asyncio
 import os
-import re
+import threading
+import time
+from concurrent.futures import Future
+from functools import cache
 from typing import Any
 
+import httpx
 import stamina
 
 from dyemark.errors import InputError, first_line
 from dyemark.findings import now
-from dyemark.settings import Probing, api_key_from
-from dyemark.suspects import Suspect
-from dyemark.transcripts import Outcome, Reply
+from dyemark.suspects import Prices, Probing, Suspect
+from dyemark.transcripts import Reply
+from dyemark_detectors import providers, wire
+from dyemark_detectors.looks import estimate, most_tokens
 
 # Otherwise importing LiteLLM reads a .env file and downloads a price list.
 os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
@@ -19,93 +24,217 @@ os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
 
 import litellm
 import openai
+from litellm.llms.custom_httpx.http_handler import AsyncHTTPHandler
 
 litellm.suppress_debug_info = True
 stamina.instrumentation.set_on_retry_hooks([])
 
-TIMEOUT_SECONDS = 300
-ATTEMPTS = 3
+ATTEMPTS = 4
+LONGEST_DELAY_SECONDS = 120
+"""A suspect that asks us to wait longer than this is taken to be down."""
+ALTERNATIVES = 20
 
-_REFUSAL = re.compile(
-    r"(?is)((I['’]m |I am )?sorry,? (but )?)?I( can['’]t| cannot| won['’]t|['’]m unable| am unable)\b.{0,200}"
+_CHARACTERS_A_TOKEN = 16
+"""At most. A suspect that ignores `max_tokens` does not get to choose how much we score."""
+_BY_SDK = ("openai", "azure", "text-completion-openai")
+_BY_HTTPX = (
+    *("hosted_vllm", "anthropic", "gemini", "deepseek", "openrouter"),
+    *(
+        "fireworks_ai",
+        "groq",
+        "mistral",
+        "together_ai",
+        "xai",
+    ),
 )
-"""A short reply that declines. A look made of these must not read as one that found nothing."""
+"""LiteLLM takes a client of ours for these. Any other would get past `wire`."""
+_SECRET_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
+
+_QUOTED = ("raw", "text", "provider_id", "served_model")
+
+_starting = threading.Lock()
 
 
-def check_provider(suspect: Suspect) -> None:
-    if suspect.url is None and suspect.model.partition("/")[0] not in litellm.provider_list:
-        raise InputError(f"{suspect.model} names no provider; write it as provider/model, or give --url")
+@cache
+def _network() -> tuple[asyncio.AbstractEventLoop, httpx.AsyncClient]:
+    """One loop for all suspects, since LiteLLM keeps tasks in the first that it meets."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="suspects", daemon=True).start()
+    return loop, httpx.AsyncClient(transport=wire.Wire(), timeout=None, trust_env=False)
 
 
-def _passing(error: BaseException) -> bool:
-    status = getattr(error, "status_code", 500)
-    return isinstance(error, openai.OpenAIError) and (status in (408, 429) or status >= 500)
+def route(suspect: Suspect) -> tuple[str, str]:
+    """LiteLLM's provider, and the model's name there."""
+    if suspect.url:
+        plain = "hosted_vllm" if suspect.style == "chat" else "text-completion-openai"
+        return suspect.provider or plain, suspect.model
+    provider, _, model = suspect.model.partition("/")
+    if provider == "azure":
+        raise InputError(f"{suspect.model}: an Azure deployment needs its address; give --url and --provider")
+    if not model or provider not in ("openai", *_BY_HTTPX[1:]):
+        raise InputError(
+            f"{suspect.model} names no provider; give --url, or write provider/model with openai, "
+            + ", ".join(_BY_HTTPX[1:])
+        )
+    return provider, model
+
+
+def prices(suspect: Suspect) -> Prices | None:
+    """Its own, or else those of LiteLLM's list."""
+    provider, model = route(suspect)
+    listed = litellm.model_cost.get(f"{provider}/{model}") or litellm.model_cost.get(model) or {}
+    if (
+        suspect.prices
+        or not (suspect.provider or suspect.url is None)
+        or "output_cost_per_token" not in listed
+    ):
+        if suspect.prices is None and suspect.monthly_money is not None:
+            raise InputError(
+                f"{suspect.name}: a cap on money needs its prices, which are not known; give them"
+            )
+        return suspect.prices
+    return Prices(
+        input=1e6 * listed.get("input_cost_per_token", 0), output=1e6 * listed["output_cost_per_token"]
+    )
+
+
+class _Failed(Exception):
+    def __init__(self, passing: bool) -> None:
+        self.passing = passing
 
 
 class Client:
-    def __init__(self, suspect: Suspect, probing: Probing, api_key: str | None = None) -> None:
-        self._secret = api_key_from(suspect.api_key_env) if suspect.api_key_env else api_key
-        # LiteLLM may look up a provider's usual variable for that provider, but never for somebody's URL.
-        self._api_key = self._secret or (api_key_from(None) if suspect.url else None)
+    def __init__(self, suspect: Suspect, api_key: str | None = None, fence: wire.Fence | None = None) -> None:
+        """With no `api_key`, a provider's usual variable is sent to that provider, and never to a URL."""
+        self.suspect, self.prices, self._fence = suspect, prices(suspect), fence
+        with _starting:
+            self._loop, http = _network()
+        provider, model = route(suspect)
+        key = api_key or ("none" if suspect.url or fence else None)
+        client: Any = AsyncHTTPHandler(client=http)
+        if provider in _BY_SDK:
+            key = key or os.environ.get("OPENAI_API_KEY", "none")
+            common: dict[str, Any] = {
+                "api_key": key,
+                "http_client": http,
+                "max_retries": 0,
+                "organization": "",
+                "project": "",
+            }
+            client = openai.AsyncOpenAI(base_url=suspect.url or "https://api.openai.com/v1", **common)
+            if provider == "azure":
+                version = litellm.AZURE_DEFAULT_API_VERSION
+                client = openai.AsyncAzureOpenAI(
+                    azure_endpoint=str(suspect.url), api_version=version, **common
+                )
+                client._azure_ad_token = None  # It is read from the environment, and would be sent instead.
+        self._secret = api_key
         self._request = {
-            "model": f"hosted_vllm/{suspect.model}" if suspect.url else suspect.model,
+            "model": f"{provider}/{model}",
             "api_base": suspect.url,
-            "max_tokens": probing.reply_tokens,
-            "temperature": probing.temperature,
-            "timeout": TIMEOUT_SECONDS,
+            "api_key": key,
+            "client": client,
+            "timeout": suspect.timeout_seconds + 5,
             "max_retries": 0,
             "drop_params": True,
         }
+        self._rejected: set[str] = set()
+        self._next_call = 0.0
 
-    async def ask(self, prompt: str) -> Reply:
+    def ask(self, prompt: str, probing: Probing, logprobs: bool = False) -> Future[Reply]:
         """Whatever happens is a `Reply`."""
-        asked_at = now()
-        call: dict[str, Any] = {}
+        return asyncio.run_coroutine_threadsafe(self._ask(prompt, probing, logprobs), self._loop)
+
+    async def _ask(self, prompt: str, probing: Probing, logprobs: bool) -> Reply:
+        asked_at, calls = now(), [wire.Call()]
+        most = dict(
+            zip(
+                ("prompt_tokens", "completion_tokens"),
+                most_tokens(self.suspect, prompt, probing),
+                strict=True,
+            )
+        )
         try:
-            fields = self._read(await self._call(prompt, call))
-            fields["raw"] = str(call.get("original_response") or fields["raw"])
+            response = await self._insist(prompt, probing, logprobs, calls)
+            fields = providers.read(response, calls[-1], self.suspect.style == "chat")
+            fields["prompt_tokens"] = fields["prompt_tokens"] or most["prompt_tokens"]
+            fields["completion_tokens"] = fields["completion_tokens"] or estimate(fields["text"])
+            fields["text"] = fields["text"][: _CHARACTERS_A_TOKEN * probing.reply_tokens]
+            cause = ""
         except Exception as error:  # A suspect's odd body can raise anything inside LiteLLM.
-            refused = isinstance(error, litellm.ContentPolicyViolationError)
+            call, cause = calls[-1], first_line(error.__cause__ or error)
+            if timed_out := isinstance(error, TimeoutError):
+                call.fault = f"it did not answer in {self.suspect.timeout_seconds:g} s; raise timeout_seconds"
             fields = {
-                "outcome": "refused" if refused else "failed",
-                "status": getattr(error, "status_code", None),
-                "raw": str(call.get("original_response") or error) or first_line(error),
+                "outcome": "refused" if providers.filtered(call) else "failed",
+                "status": providers.error_status(call),
             }
-        # Without a key of ours, LiteLLM has looked up the provider's own.
-        if secret := self._secret if self._api_key else call.get("api_key"):
-            fields |= {n: fields[n].replace(secret, "[API key]") for n in ("raw", "text") if n in fields}
+            if fields["outcome"] == "failed":
+                fields["fault"] = call.fault or providers.explain(call)
+            if timed_out or (call.status == 200 and fields["status"] is None):
+                fields |= most  # It may have been billed in full.
+        call = calls[-1]
+        fields["raw"] = call.body[: 4096 if call.fault else None].decode(errors="replace") or cause
+        sent = (call.sent.get(name, "").removeprefix("Bearer ") for name in _SECRET_HEADERS)
+        for secret in {self._secret, *(one for one in sent if len(one) > 8)} - {None}:
+            fields = {n: v.replace(secret, "[API key]") if n in _QUOTED else v for n, v in fields.items()}
         return Reply(prompt=prompt, asked_at=asked_at, answered_at=now(), **fields)
 
-    @stamina.retry(on=_passing, attempts=ATTEMPTS, timeout=None, wait_initial=0.5)
-    async def _call(self, prompt: str, call: dict[str, Any]) -> Any:
-        """LiteLLM hands the provider's own body only to a logger, which leaves it in `call`."""
-        messages = [{"role": "user", "content": prompt}]
-        return await litellm.acompletion(
-            messages=messages, api_key=self._api_key, logger_fn=call.update, **self._request
-        )
+    @stamina.retry(
+        on=lambda error: isinstance(error, _Failed) and error.passing,
+        attempts=ATTEMPTS,
+        timeout=None,
+        wait_initial=0.5,
+    )
+    async def _insist(self, prompt: str, probing: Probing, logprobs: bool, calls: list[wire.Call]) -> Any:
+        while True:
+            options = self._options(prompt, probing, logprobs)
+            await self._take_turn()
+            calls.append(call := wire.Call(self._fence))
+            wire.current.set(call)
+            send = litellm.acompletion if self.suspect.style == "chat" else litellm.atext_completion
+            try:
+                async with asyncio.timeout(self.suspect.timeout_seconds):
+                    response = await send(**self._request, **options)
+                if providers.error_status(call) is None:
+                    return response
+                raise ValueError("an error inside a 200")
+            except TimeoutError:
+                raise
+            except Exception as error:
+                if not (rejected := providers.rejected_option(call, options)):
+                    raise _Failed(self._passing(call)) from error
+                self._rejected.add(rejected)
 
-    @staticmethod
-    def _read(response: Any) -> dict[str, Any]:
-        choice = response.choices[0] if response.choices else None
-        text = (choice and choice.message.content) or ""
-        outcome: Outcome = "answered" if text.strip() else "empty"
-        stated = choice and (
-            getattr(choice.message, "refusal", None)
-            or (getattr(choice.message, "provider_specific_fields", None) or {}).get("refusal")
+    def _options(self, prompt: str, probing: Probing, logprobs: bool) -> dict[str, Any]:
+        chat = self.suspect.style == "chat"
+        options: dict[str, Any] = (
+            {"messages": [{"role": "user", "content": prompt}]} if chat else {"prompt": prompt}
         )
-        if (
-            stated
-            or _REFUSAL.fullmatch(text.strip())
-            or (choice and choice.finish_reason == "content_filter")
-        ):
-            outcome = "refused"
-        usage = getattr(response, "usage", None)
-        return {
-            "text": text,
-            "outcome": outcome,
-            "raw": json.dumps(response.model_dump(warnings=False), default=str),
-            "provider_id": str(response.id or ""),
-            "served_model": str(response.model or ""),
-            "prompt_tokens": usage and usage.prompt_tokens,
-            "completion_tokens": usage and usage.completion_tokens,
-        }
+        limit = "max_completion_tokens" if "max_tokens" in self._rejected else "max_tokens"
+        options[limit] = most_tokens(self.suspect, prompt, probing)[1]
+        if "temperature" not in self._rejected:
+            options["temperature"] = probing.temperature
+        if logprobs and "logprobs" not in self._rejected:
+            options |= (
+                {"logprobs": True, "top_logprobs": ALTERNATIVES} if chat else {"logprobs": ALTERNATIVES}
+            )
+        return options
+
+    async def _take_turn(self) -> None:
+        while (wait := self._next_call - time.monotonic()) > 0:
+            await asyncio.sleep(wait)
+        if self.suspect.calls_per_minute:
+            self._next_call = time.monotonic() + 60 / self.suspect.calls_per_minute
+
+    def _passing(self, call: wire.Call) -> bool:
+        """False if trying again is of no use, or may be paid for twice."""
+        status = providers.error_status(call)
+        passing = call.status is None or status in (408, 429) or (status or 0) >= 500
+        if call.fault or not passing or providers.filtered(call):
+            return False
+        if (asked := providers.asked_delay(call)) is None:
+            return True
+        if asked <= LONGEST_DELAY_SECONDS:  # It holds for all our calls to this suspect.
+            self._next_call = max(self._next_call, time.monotonic() + asked)
+        return asked <= LONGEST_DELAY_SECONDS

@@ -32,6 +32,10 @@ _REQUEST = {
 }
 
 
+class Unflagged(InputError):
+    """The gateway protects no deployment."""
+
+
 class Checkup(Record):
     model: str
     deployment: str
@@ -53,7 +57,7 @@ class Doctor:
         """`names` are those under which our model could be served."""
         with self._http, ThreadPoolExecutor(8) as pool:
             if not (ours := list(_ours(self._deployments(), names))):
-                raise InputError(
+                raise Unflagged(
                     f"{self._url} lists no deployment of our model: {self_test.explain('unflagged')}"
                 )
             return list(pool.map(self._check, ours))

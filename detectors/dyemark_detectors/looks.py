@@ -1,81 +1,135 @@
-"""Taking one look at a suspect: the false-alarm budget, the asking, and what missing replies mean."""
+"""Taking one look at a suspect: the asking, and what missing replies mean."""
 
-import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import NamedTuple, Protocol
 
 from dyemark.findings import Finding, Reason
-from dyemark.models.tokenizer import Tokenizer
-from dyemark.progress import Progress
-from dyemark.settings import Probing
-from dyemark.transcripts import Outcome, Reply
-from dyemark_detectors.windows import text_tokens
+from dyemark.progress import Progress, silent
+from dyemark.suspects import Probing, Suspect
+from dyemark.transcripts import Exchange, Outcome, Reply
 
-YEARLY_BUDGET = 1e-4
-LOOK_THRESHOLD = YEARLY_BUDGET / 100
 GIVE_UP_AFTER = 16
-"""This many calls in a row without an answer end a look."""
+"""This many calls in a row without an answer end a look. A failure, which has been retried, counts four."""
 
+_MISSES: dict[Outcome, int] = {"failed": 4, "refused": 1, "empty": 1}
 _REASONS: dict[Outcome, Reason] = {
     "failed": "endpoint down",
     "refused": "refused",
     "empty": "too little text",
 }
-_DETAILS: dict[int | None, str] = {
-    400: "it rejected our request (400); check the model's name and `probing`",
-    401: "it rejected the API key (401); check the key",
-    403: "it forbade the call (403); check the key's rights",
-    404: "it knows no such model or path (404); check the model's name and the URL",
-    429: "it limited our rate (429); lower probing.concurrency",
-}
 
 
-async def collect(
-    ask: Callable[[str], Awaitable[Reply]],
+class Line(Protocol):
+    """To one suspect, for one look. It holds the replies that the look already has."""
+
+    replies: dict[int, Reply]
+
+    def affords(self, prompts: Sequence[str]) -> bool:
+        """Whether the caps allow for all these calls."""
+
+    def ask(self, prompt: str) -> Future[Reply]: ...
+
+    def keep(self, position: int, reply: Reply) -> None: ...
+
+
+class Collected(NamedTuple):
+    replies: list[Reply]
+    """For the first so many prompts of the plan."""
+    shortfall: Reason | None = None
+    detail: str | None = None
+
+    @property
+    def transcript(self) -> list[Exchange]:
+        return [reply.exchange for reply in self.replies if reply.outcome == "answered"]
+
+
+def estimate(text: str) -> int:
+    """Tokens, on the high side, under a tokenizer that we don't know."""
+    return len(text.encode()) // 3 + 8
+
+
+def most_tokens(suspect: Suspect, prompt: str, probing: Probing) -> tuple[int, int]:
+    """That one call can be billed for: of the prompt, and of the reply."""
+    return estimate(prompt), probing.reply_tokens + suspect.reasoning_tokens
+
+
+def collect(
+    line: Line,
     prompts: Sequence[str],
     probing: Probing,
-    tokenizer: Tokenizer,
-    keep: Callable[[int, Reply], None],
-    progress: Progress,
-) -> Reason | None:
-    """Ask in the order of the plan until the replies hold `probing.tokens` tokens, and `keep` each one.
+    count: Callable[[str], int] | None = None,
+    progress: Progress = silent,
+) -> Collected:
+    """Ask in the order of the plan until the replies `count` to `probing.tokens`; without `count`, ask all.
 
-    Returns why the look fell short, if failures, refusals or empty replies made it.
+    The result is the shortest such run of the plan, however calls overtake each other or are resumed. A look
+    that a cap cuts short brings nothing: what is left of a cap depends on earlier scores, and so on the key.
     """
-    ahead = enumerate(prompts)
-    outcomes: Counter[Outcome] = Counter()
-    tokens = misses = in_flight = 0
+    sizes = {position: _size(reply, count) for position, reply in line.replies.items()}
+    goal, most = (probing.tokens, probing.reply_tokens) if count else (len(prompts), 1)
+    flying: dict[Future[Reply], int] = {}
+    settled = ahead = amount = misses = 0
+    try:
+        while True:
+            while settled in sizes and amount < goal and misses < GIVE_UP_AFTER:
+                outcome = line.replies[settled].outcome
+                misses = 0 if outcome == "answered" else misses + _MISSES[outcome]
+                amount, settled = amount + sizes[settled], settled + 1
+            progress("Probing", min(amount, goal), goal)
+            ahead = max(ahead, settled)
+            going = amount < goal and misses < GIVE_UP_AFTER and settled < len(prompts)
+            # Calls in flight count at full length, so none is made that may not be needed.
+            while (
+                going
+                and len(flying) < probing.concurrency
+                and (ahead == settled or sum(sizes.values()) + len(flying) * most < goal)
+                and ahead < min(len(prompts), settled + 4 * probing.concurrency)
+            ):
+                if ahead not in sizes:
+                    if not line.affords([prompts[position] for position in (*flying.values(), ahead)]):
+                        break
+                    flying[line.ask(prompts[ahead])] = ahead
+                ahead += 1
+            if not flying:
+                return (
+                    _SPENT
+                    if going
+                    else _ended(
+                        [line.replies[i] for i in range(settled)], misses, amount >= goal and bool(count)
+                    )
+                )
+            for future in wait(flying, return_when=FIRST_COMPLETED).done:
+                position = flying.pop(future)
+                line.keep(position, future.result())
+                sizes[position] = _size(line.replies[position], count)
+    finally:
+        for future in flying:
+            future.cancel()
 
-    async def work() -> None:
-        nonlocal tokens, misses, in_flight
-        # Counting the calls in flight at full length keeps the look from overshooting by a whole round.
-        while tokens + in_flight * probing.reply_tokens < probing.tokens and misses < GIVE_UP_AFTER:
-            if (planned := next(ahead, None)) is None:
-                return
-            in_flight += 1
-            reply = await ask(planned[1])
-            in_flight -= 1
-            keep(planned[0], reply)
-            outcomes[reply.outcome] += 1
-            answered = reply.outcome == "answered"
-            misses = 0 if answered else misses + 1
-            tokens += len(text_tokens(tokenizer, reply.text)) if answered else 0
-            progress("Probing", min(tokens, probing.tokens), probing.tokens)
 
-    await asyncio.gather(*(work() for _ in range(probing.concurrency)))
-    if tokens < probing.tokens and (misses >= GIVE_UP_AFTER or 2 * outcomes["answered"] < outcomes.total()):
-        return _REASONS[max(_REASONS, key=outcomes.__getitem__)]
-    return None
+_SPENT = Collected(
+    [], "budget spent", "its monthly cap on tokens or money does not allow for this look; raise it"
+)
 
 
-def allow_for_missing(finding: Finding, shortfall: Reason | None, replies: Sequence[Reply] = ()) -> Finding:
+def _size(reply: Reply, count: Callable[[str], int] | None) -> int:
+    return 1 if count is None else count(reply.text) if reply.outcome == "answered" else 0
+
+
+def _ended(replies: list[Reply], misses: int, filled: bool) -> Collected:
+    outcomes = Counter(reply.outcome for reply in replies)
+    if filled or (misses < GIVE_UP_AFTER and 2 * outcomes["answered"] >= len(replies)):
+        return Collected(replies)
+    worst = max(_REASONS, key=lambda outcome: outcomes[outcome] * _MISSES[outcome])
+    faults = Counter(reply.fault for reply in replies if reply.outcome == worst)
+    return Collected(replies, _REASONS[worst], faults.most_common(1)[0][0])
+
+
+def allow_for_missing(finding: Finding, collected: Collected) -> Finding:
     """A look that fell short can detect, but its finding nothing says nothing."""
-    if shortfall is None or finding.verdict == "detected" or finding.reason == "prompts marked":
+    if collected.shortfall is None or finding.verdict == "detected" or finding.reason == "prompts marked":
         return finding
-    statuses = Counter(reply.status for reply in replies if reply.outcome == "failed")
-    detail = None
-    if shortfall == "endpoint down" and statuses:
-        detail = _DETAILS.get(
-            statuses.most_common(1)[0][0], "it gave no valid answer; check its URL, and try later"
-        )
-    return finding.model_copy(update={"verdict": "inconclusive", "reason": shortfall, "detail": detail})
+    update = {"verdict": "inconclusive", "reason": collected.shortfall, "detail": collected.detail}
+    return finding.model_copy(update=update)

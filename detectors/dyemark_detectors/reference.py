@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
@@ -32,17 +32,15 @@ class Reference(Protocol):
 
 
 class LocalReference:
-    def __init__(self, name: str, tokenizer: Tokenizer, model: "CausalModel | None" = None) -> None:
+    def __init__(self, name: str, tokenizer: Tokenizer) -> None:
         self.name = name
         self._tokenizer = tokenizer
-        if model:
-            self.model = model
 
     @cached_property
     def model(self) -> "CausalModel":
-        from dyemark.models.causal import CausalModel
+        from dyemark.models.causal import shared
 
-        return CausalModel(self._tokenizer.source, self._tokenizer)
+        return shared(self._tokenizer.source)
 
     def top_logprobs(self, tokens: list[int]) -> Top:
         return self.model.top_logprobs(tokens, TOP)
@@ -51,6 +49,17 @@ class LocalReference:
         from dyemark.models.decoding import Sampling, answer
 
         return answer(self.model, prompts, Sampling(max_tokens), seed=0)
+
+
+class Remembering:
+    """For a round, whose looks each read the replies of those before."""
+
+    def __init__(self, reference: Reference) -> None:
+        self.name, self.answer = reference.name, reference.answer
+        self._read = lru_cache(1024)(lambda tokens: reference.top_logprobs(list(tokens)))
+
+    def top_logprobs(self, tokens: list[int]) -> Top:
+        return self._read(tuple(tokens))
 
 
 class RemoteReference:

@@ -1,8 +1,9 @@
 """The one exact test. This is the only place where weights meet a key (docs/statistics.md)."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,10 +53,16 @@ def score(weights: Sequence[Weights], keys: Sequence[Key]) -> Score:
 
 
 def score_each(
-    weights: Sequence[Weights], key_sets: Iterable[Sequence[Key]], least_z: float = -math.inf
+    weights: Sequence[Weights],
+    key_sets: Iterable[Sequence[Key]],
+    least_z: float = -math.inf,
+    balanced: bool = True,
 ) -> list[Score]:
-    """The same test under each of many sets of keys. Below `least_z`, p is given as 1, which saves time."""
-    layers = _rounded(weights)
+    """The same test under each of many sets of keys. Below `least_z`, p is given as 1, which saves time.
+
+    Unless `balanced`, the layers' weights are in one unit already.
+    """
+    layers = _rounded(weights, balanced)
     if not any(layer.spec.steers for layer in layers):
         return _scores(layers, [_green_sum(layers, keys) for keys in key_sets], least_z)
     # Given its support, a key's signs are fair coins; so each key has a null distribution of its own.
@@ -102,9 +109,9 @@ def _variance(layer: Weights) -> float:
     return float(in_use * layer.spec.gamma * (1 - layer.spec.gamma) * (layer.values**2).sum())
 
 
-def _rounded(weights: Sequence[Weights]) -> list[Weights]:
+def _rounded(weights: Sequence[Weights], balanced: bool) -> list[Weights]:
     """Give the layers equal variance, then round to whole numbers and drop token marks' zeros."""
-    scaled = [layer.values / (math.sqrt(_variance(layer)) or 1.0) for layer in weights]
+    scaled = [layer.values / ((balanced and math.sqrt(_variance(layer))) or 1.0) for layer in weights]
     largest = max(np.abs(values).max(initial=0.0) for values in scaled) or 1.0
     layers = []
     for layer, values in zip(weights, scaled, strict=True):
@@ -143,12 +150,10 @@ def examine(
     verdict, reason = decide(result.p_value <= threshold, weighing.tokens)
     if _score_kinds(weighing.prompts, [keys])[0].p_value <= PROMPT_THRESHOLD:
         verdict, reason = "inconclusive", "prompts marked"
-    if decoys:
-        scores = _score_kinds(weighing.replies, [[decoy(key.spec) for key in keys] for _ in range(decoys)])
-        about["decoy_p_values"] = [one.p_value for one in scores]
-        about["decoys_detected"] = sum(one.p_value <= threshold for one in scores)
+    about |= decoy_fields(partial(_score_kinds, weighing.replies), keys, decoys, threshold)
     return exact_finding(
-        method,
+        method.name,
+        method.reference,
         result,
         verdict=verdict,
         reason=reason,
@@ -160,11 +165,21 @@ def examine(
     )
 
 
-def exact_finding(method: Weigher, result: Score, **fields: Any) -> Finding:
+def decoy_fields(
+    test: Callable[[Sequence[Sequence[Key]]], list[Score]], keys: Sequence[Key], count: int, threshold: float
+) -> dict[str, Any]:
+    """For a finding: the same test under so many sets of keys that were never used."""
+    if not count:
+        return {}
+    chances = [one.p_value for one in test([[decoy(key.spec) for key in keys] for _ in range(count)])]
+    return {"decoy_p_values": chances, "decoys_detected": sum(chance <= threshold for chance in chances)}
+
+
+def exact_finding(method: str, reference: str | None, result: Score, **fields: Any) -> Finding:
     return Finding(
-        method=method.name,
+        method=method,
         calibrated=True,
-        reference=method.reference,
+        reference=reference,
         z=result.z,
         p_value=result.p_value,
         log10_p=result.log10_p,

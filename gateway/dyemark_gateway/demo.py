@@ -1,8 +1,9 @@
 """From nothing to a caught thief, with a control that never saw the mark."""
 
-import asyncio
 import tempfile
+from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 from dyemark.errors import DyemarkError
 from dyemark.findings import Finding
@@ -11,14 +12,13 @@ from dyemark.marks import Record
 from dyemark.models.training import fine_tune
 from dyemark.policy import Layer
 from dyemark.progress import Progress
-from dyemark.settings import Probing
-from dyemark.suspects import Suspect
-from dyemark.transcripts import Exchange, Reply
+from dyemark.suspects import Probing, Suspect
+from dyemark.transcripts import Exchange
 from dyemark_detectors import looks
 from dyemark_detectors.client import Client
 from dyemark_detectors.prompts.pools import Pool
 from dyemark_gateway import launcher
-from dyemark_gateway.actions import homes, suspects
+from dyemark_gateway.actions import homes, probes, suspects
 
 TEACHER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STUDENT = "distilbert/distilgpt2"
@@ -36,7 +36,7 @@ class Result(Record):
 def run(progress: Progress) -> Result:
     with tempfile.TemporaryDirectory(prefix="dyemark-demo-") as folder:
         home = Home(Path(folder), environment={})
-        homes.init(home, TEACHER, [LAYER])
+        homes.init(home, TEACHER, [LAYER], watcher={"doctor_minutes": 0})
 
         told = _labelled(progress, "Student")
         told("Starting LiteLLM and the engine", 0, None)
@@ -57,19 +57,19 @@ def _labelled(progress: Progress, label: str) -> Progress:
 
 def _harvest(home: Home, url: str, api_key: str | None, progress: Progress) -> list[Exchange]:
     """Play the thief: ask over HTTP, and keep the replies."""
-    client = Client(Suspect(name="teacher", model=TEACHER, url=url), HARVEST, api_key)
-    replies: dict[int, Reply] = {}
-    work = looks.collect(
-        client.ask,
+    client = Client(Suspect(name="teacher", model=TEACHER, url=url), api_key)
+    line = SimpleNamespace(replies={}, affords=lambda _: True, ask=partial(client.ask, probing=HARVEST))
+    line.keep = line.replies.__setitem__
+    got = looks.collect(
+        line,
         Pool.read().plan("demo", HARVEST.domains),
         HARVEST,
-        home.tokenizer,
-        replies.__setitem__,
+        home.tokenizer.count,
         lambda _, done, total: progress("Harvesting tokens", done, total),
     )
-    if shortfall := asyncio.run(work):
-        raise DyemarkError(f"the harvest fell short: {shortfall} ({replies[0].raw[:200]})")
-    return [reply.exchange for reply in replies.values() if reply.outcome == "answered"]
+    if got.shortfall:
+        raise DyemarkError(f"the harvest fell short: {got.shortfall} ({got.detail})")
+    return got.transcript
 
 
 def _train_and_probe(home: Home, name: str, harvest: list[Exchange], progress: Progress) -> Finding:
@@ -78,4 +78,4 @@ def _train_and_probe(home: Home, name: str, harvest: list[Exchange], progress: P
     progress("Serving the trained model", 0, None)
     with launcher.start_unmarked_engine(str(folder), home.run_folder / f"{name}.log") as engine:
         suspects.add(home, Suspect(name=name, model=str(folder), url=f"{engine.wait_until_ready().url}/v1"))
-        return suspects.probe(home, name, PROBE, progress=progress)
+        return probes.probe(home, name, PROBE, progress=progress)

@@ -1,10 +1,12 @@
-"""`dyemark up`: a LiteLLM proxy with our hook, an engine, and the control API."""
+"""`dyemark up`: a LiteLLM proxy with our hook, an engine, the control API and the watcher."""
 
 import os
+import socket
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from ipaddress import ip_address
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +15,12 @@ import yaml
 from filelock import FileLock, Timeout
 
 from dyemark import directive
+from dyemark.endpoints import api_key_from
 from dyemark.errors import InputError
 from dyemark.home import HOME_VARIABLE, Home
 from dyemark.keys import SECRET_VARIABLE
 from dyemark.marks import DEPLOYMENT_FLAG, Record
-from dyemark.settings import api_key_from
-from dyemark_gateway import api
+from dyemark_gateway import api, watcher
 from dyemark_gateway.actions import engines, keys
 from dyemark_gateway.services import HOST, Service, free_port, listen
 
@@ -58,6 +60,7 @@ def up(home: Home, port: int | None = None, control_port: int | None = None) -> 
             raise InputError(
                 f"`dyemark up` already runs in {home.path}; stop it, or use another home"
             ) from None
+        home.gateway_file.unlink(missing_ok=True)  # left by an `up` that was killed
         if not settings.engine:
             services.append(stack.enter_context(start_engine(home, engine_port)))
             engine_url, engine_key = f"{services[0].url}/v1", secret.api_key("engine")
@@ -66,11 +69,7 @@ def up(home: Home, port: int | None = None, control_port: int | None = None) -> 
         api_keys = {"DYEMARK_ENGINE_KEY": engine_key, "LITELLM_MASTER_KEY": secret.api_key("gateway")}
         proxy = stack.enter_context(start_proxy(home, config, int(port), api_keys))
 
-        server = uvicorn.Server(uvicorn.Config(api.create_app(home), log_level="warning"))
-        thread = threading.Thread(target=server.run, args=([control],), daemon=True)
-        thread.start()
-        stack.callback(thread.join, 5)
-        stack.callback(setattr, server, "should_exit", True)
+        stack.enter_context(watch(home, control))
 
         for engine in services:
             engine.wait_until_ready()
@@ -80,11 +79,31 @@ def up(home: Home, port: int | None = None, control_port: int | None = None) -> 
             gateway_key=secret.api_key("gateway"),
             model=settings.model,
             engine_url=engine_url,
-            control_url=f"http://{HOST}:{control.getsockname()[1]}",
+            control_url=control_url(control),
         )
         home.gateway_file.write_text(addresses.gateway_url)
         stack.callback(home.gateway_file.unlink, missing_ok=True)
         yield Stack(addresses, [*services, proxy])
+
+
+def control_url(control: socket.socket) -> str:
+    return "http://{}:{}".format(*control.getsockname())
+
+
+@contextmanager
+def watch(home: Home, control: socket.socket) -> Iterator[None]:
+    """A worker of the watcher, and the control API on this socket."""
+    keys.control_tokens(home)  # refuses weak ones
+    with watcher.working(home) as worker:
+        app = api.create_app(lambda: worker.home, ip_address(control.getsockname()[0]).is_loopback)
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
+        thread = threading.Thread(target=server.run, args=([control],), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            server.should_exit = True
+            thread.join(5)
 
 
 def start_engine(home: Home, port: int) -> Service:

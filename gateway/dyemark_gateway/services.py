@@ -1,5 +1,6 @@
 """Servers on loopback: their ports, and child processes that never outlive us."""
 
+import errno
 import os
 import socket
 import subprocess
@@ -18,12 +19,14 @@ START_SECONDS = 1800
 """A first start may have to download a model."""
 
 
-def listen(port: int | None) -> socket.socket:
+def listen(port: int | None, host: str = HOST) -> socket.socket:
     """Take this port, or a free one."""
     try:
-        return socket.create_server((HOST, port or 0))
+        return socket.create_server((host, port or 0))
     except OSError as error:
-        cause = os.strerror(error.errno or 0).lower()
+        if error.errno not in (errno.EADDRINUSE, errno.EACCES):
+            raise InputError(f"{host}: not an IPv4 address of this machine; write 0.0.0.0 for all") from None
+        cause = os.strerror(error.errno).lower()
         raise InputError(f"port {port}: {cause}; choose another, or leave it out to get a free one") from None
 
 

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from dyemark.bits import philox, signature
-from dyemark.keys import Plan
-from dyemark.marks import Shape
+from dyemark.marks import Plan, Shape
 from tests.support import SECRET, green, make_key
 
 GOLDEN = json.loads(Path(__file__).with_name("golden.json").read_text())

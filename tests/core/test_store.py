@@ -1,4 +1,4 @@
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -6,14 +6,17 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from dyemark.errors import InputError
-from dyemark.findings import now
-from dyemark.keys import Plan
-from dyemark.settings import Probing
+from dyemark.findings import Finding
+from dyemark.marks import Plan
+from dyemark.rounds import YEAR, Look
 from dyemark.store import open_database
+from dyemark.store.findings import acknowledge, add_finding, list_standings
 from dyemark.store.looks import start_look
-from dyemark.store.suspects import add_suspect
+from dyemark.store.rounds import start_round
+from dyemark.store.suspects import add_suspect, list_suspects, set_state
 from dyemark.store.tables import metadata
-from dyemark.suspects import Look, Suspect
+from dyemark.suspects import Probing, Suspect
+from dyemark_detectors.watcher.agenda import draft, due
 from tests.support import at_once
 
 
@@ -45,23 +48,88 @@ def test_a_newer_or_damaged_database_is_refused(database, place, tmp_path):
         open_database(tmp_path / "other.db")
 
 
-def test_looks_at_once_never_overspend_the_budget_which_comes_back_after_a_year(database):
-    add_suspect(database, Suspect(name="rival", model="m"))
+RIVAL = Suspect(name="rival", model="m")
+MONDAY = datetime(2030, 1, 7, tzinfo=UTC)
 
-    def start(days, name="rival"):
-        look = Look(
-            suspect=name,
-            method="counts",
-            threshold=1e-6,
-            plan=Plan(pool="p", planner=1, seed="s"),
-            probing=Probing(),
-            started_at=now() + timedelta(days=days),
-        )
-        return start_look(database, look, 1e-4)
 
-    assert sum(at_once(start, [0] * 120)) == 100
+def test_rounds_at_once_never_overspend_the_reserve_which_comes_back_after_a_year(database):
+    add_suspect(database, RIVAL)
+
+    def start(days, suspect=RIVAL):
+        wanted = draft(suspect, "hand", Probing(), started_at=MONDAY + timedelta(days=days))
+        return start_round(database, suspect, wanted).share
+
+    assert sorted(at_once(start, [0] * 70)) == [0] * 20 + [pytest.approx(1e-6)] * 50
     assert not start(364)
-    for name, model in ("renamed", "m"), ("other", "n"):
-        add_suspect(database, Suspect(name=name, model=model))
-    assert (start(0, "renamed"), start(0, "other")) == (False, True)
+    set_state(database, "rival", "removed")
+    others = [
+        Suspect(name=name, model=model)
+        for name, model in (("renamed", "m"), ("rival", "new"), ("other", "n"))
+    ]
+    for suspect in others:
+        add_suspect(database, suspect)
+    assert [bool(start(0, suspect)) for suspect in others] == [False, False, True]
     assert start(366)
+
+
+@pytest.mark.parametrize(
+    "schedules", [["daily"], ["0 0 1 1 *", "monthly", "0 9 * * 1-5", "0 0 1,2 * *", "weekly"]]
+)
+def test_the_scheduled_budget_lasts_the_year_under_any_schedule_and_any_change_of_it(tmp_path, schedules):
+    add_suspect(database := open_database(tmp_path / "db"), RIVAL)
+    [one], started = list_suspects(database), []
+    for day in range(430):
+        suspect = RIVAL.model_copy(update={"schedule": schedules[day // 40 % len(schedules)]})
+        [wanted] = due(
+            one.model_copy(update={"suspect": suspect}), Probing(), 0, MONDAY + timedelta(days=day)
+        )
+        started += filter(None, [start_round(database, suspect, wanted)])
+    assert all(round.share > 0 for round in started)
+    years = [
+        sum(r.share for r in started if timedelta(0) <= last.started_at - r.started_at < YEAR)
+        for last in started
+    ]
+    assert 0.6 * 5e-5 < max(years) <= 5e-5
+
+
+def test_a_round_is_started_once_and_its_looks_stay_within_its_share(database):
+    add_suspect(database, RIVAL)
+    [wanted] = due(list_suspects(database)[0], Probing(), 0, MONDAY)
+    [round] = filter(None, at_once(lambda _: start_round(database, RIVAL, wanted), range(8)))
+
+    def look(number):
+        plan = Plan(pool="p", planner=1, seed="s")
+        fields = {"round": round.id, "method": "counts", "plan": plan, "probing": Probing()}
+        return start_look(database, Look(id=str(number), threshold=round.share / 5, **fields))
+
+    assert len(list(filter(None, at_once(look, range(12))))) == 5
+
+
+def test_an_alert_lasts_until_it_is_acknowledged_and_a_repeat_is_no_news(database):
+    add_suspect(database, RIVAL)
+
+    def find(verdict):
+        fields = {
+            "origin": "probe",
+            "method": "m",
+            "calibrated": True,
+            "key": "k",
+            "tokens": 1,
+            "threshold": 1,
+        }
+        return add_finding(database, Finding(suspect="rival", verdict=verdict, **fields)).id
+
+    def alerting():
+        return list_standings(database)[0].alerting
+
+    first = find("detected")
+    with pytest.raises(InputError, match="raised no alert"):
+        acknowledge(database, find("not_detected"), "")
+    assert alerting() == first
+    assert acknowledge(database, first, "seen").acknowledgement.note == "seen"
+    find("inconclusive"), find("detected")
+    assert alerting() is None
+    find("not_detected")
+    again = find("detected")
+    acknowledge(database, first, "")
+    assert alerting() == again

@@ -6,16 +6,13 @@ import sqlite3
 import pytest
 import stamina
 
-from dyemark.home import Home
-from dyemark.policy import Layer
-from dyemark.settings import Probing
+from dyemark import rounds
 from dyemark.store.looks import list_replies
-from dyemark.suspects import Suspect
-from dyemark_detectors import looks
-from dyemark_gateway.actions import homes, suspects
+from dyemark.suspects import Probing, Suspect
+from dyemark_gateway.actions import probes, suspects
 from dyemark_gateway.metrics import FindingsCollector
 from dyemark_gateway.services import free_port
-from tests.support import MODEL, write_rows
+from tests.support import write_rows
 
 PROBING = Probing(tokens=600, reply_tokens=30, concurrency=4)
 
@@ -30,33 +27,21 @@ def no_waiting_between_attempts():
 def probe(home, provider):
     """Probes a suspect that repeats each prompt, until a test says otherwise."""
     provider.answer = lambda body: provider.completion(body["messages"][0]["content"])
-    suspects.add(home, Suspect(name="rival", model="rival", url=provider.url))
-    return lambda name="rival", probing=PROBING: suspects.probe(home, name, probing, "counts")
+    suspects.add(home, Suspect(name="rival", model="rival", url=provider.url), check=False)
+    return lambda name="rival", probing=PROBING: probes.probe(home, name, probing, "counts")
 
 
 def test_every_reply_is_stored_with_its_raw_body_in_the_order_of_the_plan(home, provider, probe):
     finding = probe()
     assert (finding.verdict, finding.suspect) == ("not_detected", "rival")
     assert 600 <= finding.tokens < 900
-    replies = list_replies(home.database, finding.look)
-    assert [r.prompt for r in replies] == suspects.intend(home, "rival", PROBING).prompts[
+    replies = list(list_replies(home.database, finding.look).values())
+    assert [r.prompt for r in replies] == probes.intend(home, "rival", PROBING).prompts[
         : len(provider.requests)
     ]
     first = replies[0]
     assert json.loads(first.raw) == provider.completion(first.prompt)[1]
     assert (first.provider_id, first.completion_tokens, first.served_model) == ("call-1", 11, "rival-2")
-
-
-def test_the_prompts_depend_on_the_committed_seed_and_not_on_the_key(home, provider, probe, tmp_path):
-    other = Home(tmp_path / "other", {})
-    homes.init(other, MODEL, [Layer()])
-    suspects.add(other, Suspect(name="rival", model="rival", url=provider.url))
-    with sqlite3.connect(other.database_file) as database:
-        [key] = other.stored_keys()
-        plan = home.stored_keys()[0].plan
-        commitment = other.secret.key(key.spec).commitment(plan)
-        database.execute("UPDATE keys SET plan = ?, commitment = ?", (plan.model_dump_json(), commitment))
-    assert suspects.intend(other, "rival", PROBING) == suspects.intend(home, "rival", PROBING)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +67,7 @@ def test_missing_replies_are_never_evidence_of_innocence(provider, probe, answer
 
 
 def test_an_endpoint_that_is_not_listening_is_down(home, probe):
-    suspects.add(home, Suspect(name="gone", model="m", url=f"http://127.0.0.1:{free_port()}/v1"))
+    suspects.add(home, Suspect(name="gone", model="m", url=f"http://127.0.0.1:{free_port()}/v1"), check=False)
     assert probe("gone").reason == "endpoint down"
 
 
@@ -102,7 +87,7 @@ def test_a_cut_emoji_or_a_numeric_id_does_not_end_a_look(provider, probe):
 def test_a_passing_failure_is_tried_again(home, provider, probe):
     working = provider.answer
     provider.answer = lambda body: (429, {"error": {}}) if len(provider.requests) < 3 else working(body)
-    assert {reply.outcome for reply in list_replies(home.database, probe().look)} == {"answered"}
+    assert {reply.outcome for reply in list_replies(home.database, probe().look).values()} == {"answered"}
 
 
 def test_only_the_named_api_key_is_sent_and_it_is_never_stored(home, provider, probe, monkeypatch):
@@ -110,7 +95,9 @@ def test_only_the_named_api_key_is_sent_and_it_is_never_stored(home, provider, p
         monkeypatch.setenv(name, f"hunter2-{name}")
     probe()
     assert not any("hunter2" in str(headers) for headers, _ in provider.requests)
-    suspects.add(home, Suspect(name="keyed", model="m", url=provider.url, api_key_env="RIVAL_KEY"))
+    suspects.add(
+        home, Suspect(name="keyed", model="m", url=provider.url, api_key_env="RIVAL_KEY"), check=False
+    )
     provider.answer = lambda _: (401, {"error": {"message": provider.requests[-1][0]["authorization"]}})
     probe("keyed")
     assert provider.requests[-1][0]["authorization"] == "Bearer hunter2-RIVAL_KEY"
@@ -122,7 +109,7 @@ def test_only_the_named_api_key_is_sent_and_it_is_never_stored(home, provider, p
 def test_a_spent_budget_sends_nothing_and_leaves_the_last_verdict_exported(
     home, provider, probe, monkeypatch
 ):
-    monkeypatch.setattr(looks, "YEARLY_BUDGET", looks.LOOK_THRESHOLD)
+    monkeypatch.setattr(rounds, "RESERVE_ROUNDS", 1)
     first, asked = probe(), len(provider.requests)
     assert (probe().reason, len(provider.requests)) == ("budget spent", asked)
     samples = {s.name: s.value for f in FindingsCollector(home.database).collect() for s in f.samples}

@@ -130,12 +130,15 @@ def test_doctor_finds_the_gateway_of_up_by_itself(stack, cli):
 
 
 def test_a_probe_of_a_reseller_is_detected_and_exported_on_the_control_port_only(stack):
-    stack.cli.json(
-        "suspects", "add", "reseller", "--url", stack.gateway_url, "--model", MODEL, "--api-key-env", "K"
-    )
+    options = "--url", stack.gateway_url, "--model", MODEL, "--api-key-env", "K", "--schedule", "never"
+    stack.cli.json("suspects", "add", "reseller", *options, K=stack.key)
     finding = stack.cli.json("probe", "reseller", "--tokens", 2500, "--domain", "general", K=stack.key)
-    assert (finding["verdict"], finding["threshold"], finding["origin"]) == ("detected", 1e-6, "probe")
-    assert stack.cli.json("findings", "--suspect", "reseller") == [finding]
+    assert (finding["verdict"], finding["threshold"], finding["origin"]) == (
+        "detected",
+        pytest.approx(1e-6),
+        "probe",
+    )
+    assert stack.cli.json("findings", "--suspect", "reseller") == [finding | {"acknowledgement": None}]
     assert httpx.get(f"{stack.control_url}/healthz").json() == {"status": "ok"}
     families = text_string_to_metric_families(httpx.get(f"{stack.control_url}/metrics").text)
     samples = {s.name: s.value for f in families for s in f.samples if s.labels.get("suspect") == "reseller"}

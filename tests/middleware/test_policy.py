@@ -6,7 +6,7 @@ import yaml
 
 from dyemark import directive
 from dyemark.keyring import Keyring
-from dyemark.keys import Plan
+from dyemark.marks import Plan
 from dyemark.policy import Layer
 from dyemark.settings import Settings
 from dyemark_middleware.policy import Caller, Decider

@@ -5,7 +5,7 @@ import pytest
 from sqlalchemy.exc import IntegrityError, OperationalError
 
 from dyemark.keyring import Keyring
-from dyemark.keys import Plan
+from dyemark.marks import Plan
 from dyemark.policy import Layer
 from dyemark.store import open_database
 from dyemark.store.keys import list_keys

@@ -8,29 +8,18 @@ from itertools import count
 from pathlib import Path
 
 import psycopg
-from filelock import FileLock
 
 from dyemark_gateway.services import HOST, free_port
-
-
-def _programs():
-    on_path = [Path(found).resolve()] if (found := shutil.which("initdb")) else []
-    return next((path.parent for path in [*on_path, *Path("/usr/lib/postgresql").glob("*/bin/initdb")]), None)
-
-
-@FileLock(Path(tempfile.gettempdir()) / f"dyemark-postgres-{os.getuid()}.lock")
-def _installed():
-    if not _programs() and os.geteuid() == 0 and shutil.which("apt-get"):
-        environment = os.environ | {"DEBIAN_FRONTEND": "noninteractive"}
-        for command in ["update"], ["install", "--yes", "postgresql"]:
-            subprocess.run(["apt-get", *command], env=environment, check=True)
-    assert _programs(), "install PostgreSQL, and put its initdb on the PATH"
-    return _programs()
+from tests.rigs.programs import from_debian
 
 
 class Postgres:
     def __enter__(self):
-        self._programs, self._port, self._numbers = _installed(), free_port(), count()
+        self._programs, self._port, self._numbers = (
+            from_debian("initdb", "postgresql").parent,
+            free_port(),
+            count(),
+        )
         self._folder = Path(tempfile.mkdtemp(prefix="dyemark-postgres-"))
         self._user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL will not run as root.
         if self._user:

@@ -1,25 +1,32 @@
 import json
 import threading
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 
 @contextmanager
 def third_party():
-    """A third party's OpenAI-style API. Set `answer` to a function from a body to a status and a body."""
+    """A third party's OpenAI-style API. Set `answer` to a function from a body to a status and a body.
+
+    Headers may follow those two, and a body may be an iterator of bytes.
+    """
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             body = json.loads(self.rfile.read(int(self.headers["content-length"])))
             mock.requests.append((self.headers, body))
-            status, reply = mock.answer(body)
-            data = reply.encode() if isinstance(reply, str) else json.dumps(reply).encode()
-            self.send_response(status)
-            self.send_header("content-type", "application/json")
-            self.send_header("content-length", str(len(data)))
-            self.end_headers()
-            self.wfile.write(data)
+            mock.paths.append(self.path)
+            status, reply, *headers = mock.answer(body)
+            if not isinstance(reply, Iterator):
+                reply = [reply.encode() if isinstance(reply, str) else json.dumps(reply).encode()]
+            with suppress(ConnectionError):
+                self.send_response(status)
+                for header in {"content-type": "application/json", **dict(*headers)}.items():
+                    self.send_header(*header)
+                self.end_headers()
+                self.wfile.writelines(reply)
 
         def log_message(self, *_):
             pass
@@ -34,6 +41,7 @@ def third_party():
         mock = SimpleNamespace(
             url=f"http://127.0.0.1:{server.server_port}/v1",
             requests=[],
+            paths=[],
             completion=completion,
             answer=lambda _: completion("Hello."),
         )

@@ -1,29 +1,101 @@
-"""Registered endpoints."""
+"""Registered endpoints. A removed one keeps its row, and with it its history and its budget."""
 
-from sqlalchemy import Engine, insert, select
-from sqlalchemy.exc import IntegrityError
+from collections.abc import Sequence
+from typing import Any
 
-from dyemark.errors import InputError
-from dyemark.store.tables import suspects
-from dyemark.suspects import Suspect
+from sqlalchemy import Connection, Engine, select, update
+
+from dyemark.errors import InputError, NotFound
+from dyemark.findings import now
+from dyemark.schedules import NEVER
+from dyemark.store import upsert, writing
+from dyemark.store.tables import rounds, suspects
+from dyemark.suspects import Registered, Source, State, Suspect
+
+_FIELDS = [suspects.c[name] for name in Registered.model_fields]
+_PRESENT = suspects.c.state != "removed"
 
 
-def add_suspect(database: Engine, suspect: Suspect) -> None:
-    try:
-        with database.begin() as connection:
-            connection.execute(insert(suspects).values(suspect.model_dump()))
-    except IntegrityError:
-        raise InputError(f"there is already a suspect {suspect.name}; choose another name") from None
+def endpoint(suspect: Suspect) -> str:
+    return f"{suspect.url or ''} {suspect.model}"
 
 
-def list_suspects(database: Engine) -> list[Suspect]:
+def _require_new(connection: Connection, suspect: Suspect, replacing: bool = False) -> None:
+    for other in (one.suspect for one in _present(connection)):
+        if other.name == suspect.name:
+            if not replacing:
+                raise InputError(f"there is already a suspect {suspect.name}; choose another name")
+        elif endpoint(other) == endpoint(suspect) and NEVER not in (other.schedule, suspect.schedule):
+            raise InputError(
+                f"{suspect.name}: {other.name} watches that endpoint already; give one the schedule never"
+            )
+
+
+def _write(connection: Connection, suspect: Suspect, source: Source) -> None:
+    fields = {"endpoint": endpoint(suspect), "suspect": suspect.model_dump(mode="json"), "source": source}
+    fresh = fields | {"state": "active", "added_at": now(), "fault": None}
+    row = upsert(connection, suspects).values(
+        name=suspect.name, served_models=[], false_alarms_used={}, **fresh
+    )
+    connection.execute(row.on_conflict_do_update(index_elements=["name"], set_=fresh, where=~_PRESENT))
+    connection.execute(update(suspects).filter_by(name=suspect.name).values(fields))
+
+
+def require_new(database: Engine, suspect: Suspect) -> None:
     with database.connect() as connection:
-        return [Suspect(**row) for row in connection.execute(select(suspects).order_by("name")).mappings()]
+        _require_new(connection, suspect)
 
 
-def get_suspect(database: Engine, name: str) -> Suspect:
+def add_suspect(database: Engine, suspect: Suspect, source: Source = "cli") -> None:
+    with writing(database).begin() as connection:
+        _require_new(connection, suspect)
+        _write(connection, suspect, source)
+
+
+def adopt_suspects(database: Engine, listed: Sequence[Suspect]) -> list[Suspect]:
+    """Make the suspects that came from the settings those that are `listed`. Returns the new and changed."""
+    if {one.suspect for one in list_suspects(database) if one.source == "settings"} == {*listed}:
+        return []
+    with writing(database).begin() as connection:
+        known = {one.suspect.name: one.suspect for one in _present(connection) if one.source == "settings"}
+        for name in known.keys() - {suspect.name for suspect in listed}:
+            _set_state(connection, name, "removed")
+        for suspect in (changed := [one for one in listed if known.get(one.name) != one]):
+            _write(connection, suspect, "settings")
+        for suspect in changed:
+            _require_new(connection, suspect, replacing=True)
+    return changed
+
+
+def _present(connection: Connection, **wanted: str) -> list[Registered]:
+    query = select(*_FIELDS).where(_PRESENT).filter_by(**wanted).order_by("name")
+    return [Registered(**row) for row in connection.execute(query).mappings()]
+
+
+def list_suspects(database: Engine) -> list[Registered]:
     with database.connect() as connection:
-        row = connection.execute(select(suspects).filter_by(name=name)).mappings().first()
-    if row is None:
-        raise InputError(f"there is no suspect {name}; register it with `dyemark suspects add`")
-    return Suspect(**row)
+        return _present(connection)
+
+
+def get_suspect(database: Engine, name: str) -> Registered:
+    with database.connect() as connection:
+        if not (found := _present(connection, name=name)):
+            raise NotFound(f"there is no suspect {name}; register it with `dyemark suspects add`")
+    return found[0]
+
+
+def _set_state(connection: Connection, name: str, state: State) -> None:
+    connection.execute(update(suspects).filter_by(name=name).values(state=state))
+    if state != "active":
+        connection.execute(update(rounds).filter_by(suspect=name, finished_at=None).values(finished_at=now()))
+
+
+def set_state(database: Engine, name: str, state: State) -> None:
+    """Pausing or removing a suspect ends its open rounds."""
+    with writing(database).begin() as connection:
+        _set_state(connection, name, state)
+
+
+def note_pulse(database: Engine, name: str, **fields: Any) -> None:
+    with database.begin() as connection:
+        connection.execute(update(suspects).filter_by(name=name).values(fields))

@@ -11,6 +11,7 @@ from sqlalchemy import (
     Dialect,
     Double,
     ForeignKey,
+    Index,
     Integer,
     MetaData,
     String,
@@ -69,21 +70,58 @@ suspects = Table(
     "suspects",
     metadata,
     Column("name", String, primary_key=True),
-    Column("model", String, nullable=False),
-    Column("url", String),
-    Column("api_key_env", String),
+    Column("endpoint", String, nullable=False),
+    Column("suspect", JSON, nullable=False),
+    Column("source", String, nullable=False),
+    Column("state", String, nullable=False),
+    Column("added_at", Moment, nullable=False),
+    Column("served_models", JSON, nullable=False),
+    Column("fault", String),
+    Column("false_alarms_used", JSON, nullable=False),
+)
+
+rounds = Table(
+    "rounds",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("suspect", String, ForeignKey("suspects.name"), nullable=False),
+    Column("endpoint", String, nullable=False, index=True),
+    Column("cause", String, nullable=False),
+    Column("slot", Moment, nullable=False),
+    Column("started_at", Moment, nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("share", Double, nullable=False),
+    Column("probing", JSON, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("finished_at", Moment, index=True),
+    Index("ix_rounds_slot", "suspect", "cause", "slot"),
 )
 
 looks = Table(
     "looks",
     metadata,
     Column("id", String, primary_key=True),
-    Column("started_at", Moment, nullable=False),
-    Column("suspect", String, ForeignKey("suspects.name"), nullable=False, index=True),
-    Column("method", String, nullable=False),
+    Column("round", String, ForeignKey("rounds.id"), nullable=False, index=True),
     Column("threshold", Double, nullable=False),
-    Column("plan", JSON, nullable=False),
-    Column("probing", JSON, nullable=False),
+    Column("record", JSON, nullable=False),
+)
+
+steps = Table(
+    "steps",
+    metadata,
+    Column("round", String, ForeignKey("rounds.id"), primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("at", Moment, nullable=False),
+    Column("reason", Text, nullable=False),
+)
+
+spending = Table(
+    "spending",
+    metadata,
+    Column("month", String, primary_key=True),
+    Column("suspect", String, ForeignKey("suspects.name"), primary_key=True),
+    Column("tokens", BigInteger, nullable=False),
+    Column("money", Double, nullable=False),
 )
 
 replies = Table(
@@ -99,11 +137,70 @@ findings = Table(
     metadata,
     Column("number", Integer, primary_key=True),
     Column("id", String, nullable=False, unique=True),
-    Column("origin", String, nullable=False),
     Column("suspect", String, ForeignKey("suspects.name"), index=True),
-    Column("method", String, nullable=False),
-    Column("verdict", String, nullable=False),
     Column("record", JSON, nullable=False),
+    Column("acknowledgement", JSON(none_as_null=True)),
+)
+
+# These two follow from `findings`, and keep a scrape from reading its history.
+finding_counts = Table(
+    "finding_counts",
+    metadata,
+    Column("origin", String, primary_key=True),
+    Column("method", String, primary_key=True),
+    Column("verdict", String, primary_key=True),
+    Column("count", BigInteger, nullable=False),
+)
+
+standings = Table(
+    "standings",
+    metadata,
+    Column("suspect", String, ForeignKey("suspects.name"), primary_key=True),
+    Column("method", String, primary_key=True),
+    Column("record", JSON, nullable=False),
+)
+
+heartbeats = Table(
+    "heartbeats",
+    metadata,
+    Column("kind", String, primary_key=True),
+    Column("name", String, primary_key=True),
+    Column("at", Moment, nullable=False),
+    Column("record", JSON, nullable=False),
+)
+
+works = Table(
+    "works",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("name", String, nullable=False, index=True),
+    Column("role", String, nullable=False),
+    Column("published", Boolean, nullable=False),
+    Column("sealed", Boolean, nullable=False),
+    Column("tokens", Integer, nullable=False),
+    Column("added_at", Moment, nullable=False),
+)
+
+texts = Table(
+    "work_texts",
+    metadata,
+    Column("work", String, ForeignKey("works.id", ondelete="CASCADE"), primary_key=True),
+    Column("text", Text, nullable=False),
+)
+
+sketches = Table(
+    "work_sketches",
+    metadata,
+    Column("hash", BigInteger, primary_key=True, autoincrement=False),
+    Column("work", String, ForeignKey("works.id", ondelete="CASCADE"), nullable=False, index=True),
+)
+
+seals = Table(
+    "seals",
+    metadata,
+    Column("id", String, primary_key=True),
+    Column("record", JSON, nullable=False),
+    Column("published_at", Moment),
 )
 
 anchor_replies = Table(

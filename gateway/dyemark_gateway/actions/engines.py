@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dyemark import directive, self_test
+from dyemark.endpoints import Endpoint, api_key_from
 from dyemark.errors import InputError
 from dyemark.home import Home
 from dyemark.marks import Shape
 from dyemark.models.sites import weight_files
-from dyemark.settings import Endpoint, api_key_from
 from dyemark_detectors.engine_client import EngineClient
 from dyemark_detectors.reference import LocalReference, Reference, RemoteReference
 from dyemark_middleware.policy import Decider, steering
@@ -36,20 +36,19 @@ def local_model(home: Home, purpose: str, remedy: str = "") -> "CausalModel":
             f"{purpose} needs the model's weights, which an engine's URL does not give; "
             f"set `model_path` in dyemark.yaml to a folder with their safetensors files{remedy}"
         )
-    from dyemark.models.causal import CausalModel
+    from dyemark.models.causal import shared
 
-    return CausalModel(home.model_source, home.tokenizer)
+    return shared(home.model_source)
 
 
 def connect(home: Home, engine: Endpoint) -> EngineClient:
     return EngineClient(engine.url, home.settings.model, api_key_from(engine.api_key_env))
 
 
-def reference(home: Home, engine: Endpoint | None = None, model: "CausalModel | None" = None) -> Reference:
-    """`model` saves loading ours a second time."""
+def reference(home: Home, engine: Endpoint | None = None) -> Reference:
     if engine := engine or home.settings.engine:
         return RemoteReference(connect(home, engine), directive.seal(home.secret, []), home.tokenizer)
-    return LocalReference(home.settings.model, home.tokenizer, model)
+    return LocalReference(home.settings.model, home.tokenizer)
 
 
 def require_marking(home: Home, engine: EngineClient) -> None:

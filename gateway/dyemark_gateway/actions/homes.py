@@ -23,7 +23,8 @@ from dyemark.progress import Progress, silent
 from dyemark.settings import Settings
 from dyemark.store import open_database
 from dyemark.store.keys import change_keys, list_keys
-from dyemark_gateway.actions import keys, strengths
+from dyemark.store.seals import restore_seals
+from dyemark_gateway.actions import keys, seals, strengths
 
 _HEADER = "# dyemark's settings. Every field is described in docs/reference.md.\n"
 
@@ -74,14 +75,15 @@ def init(
 def backup(home: Home, path: Path, passphrase: str) -> list[StoredKey]:
     stored = keys.list_all(home)
     with open_text(home.settings_file) as file:
-        write_backup(
-            path, Backup(secret=home.secret.material.hex(), settings=file.read(), keys=stored), passphrase
+        saved = Backup(
+            secret=home.secret.material.hex(), settings=file.read(), keys=stored, seals=seals.list_all(home)
         )
+    write_backup(path, saved, passphrase)
     return stored
 
 
 def restore(home: Home, path: Path, passphrase: str) -> list[StoredKey]:
-    """Bring back whichever of secret, settings, database and keys are missing, and replace nothing."""
+    """Bring back whichever of secret, settings, database, keys and seals are missing, and replace nothing."""
     saved = read_backup(path, passphrase)
     secret = Secret.parse(saved.secret, str(path))
     if (home.given_secret or home.secret_file.exists()) and home.secret != secret:
@@ -91,6 +93,7 @@ def restore(home: Home, path: Path, passphrase: str) -> list[StoredKey]:
     def merge(database: Engine) -> list[StoredKey]:
         require_secret(secret, list_keys(database, derivable=False))
         change_keys(database, saved.keys, [key for key in saved.keys if key.retired_at])
+        restore_seals(database, saved.seals)
         return list_keys(database)
 
     return _build(home, secret, saved.settings, merge, keep=True)

@@ -1,6 +1,6 @@
 """Making, rotating and retiring keys."""
 
-import secrets
+import os
 from collections.abc import Sequence
 
 from sqlalchemy import Engine
@@ -9,17 +9,21 @@ from dyemark import directive
 from dyemark.errors import InputError
 from dyemark.home import Home
 from dyemark.keyring import Keyring, StoredKey, find_key
-from dyemark.keys import Plan, Secret
+from dyemark.keys import Secret
+from dyemark.marks import Plan
 from dyemark.policy import Layer
 from dyemark.store.keys import change_keys, list_keys
 from dyemark_detectors.prompts.pools import PLANNER_VERSION, Pool
 from dyemark_gateway.actions import ledger
 
+_SHORTEST_TOKEN = 24
 _CUSTOMER_KINDS = ("team:", "user:", "key:")
 
 
 def _new_plan() -> Plan:
-    return Plan(pool=Pool.read().digest, planner=PLANNER_VERSION, seed=secrets.token_hex(16))
+    """The seed follows from the pool, so that nobody gets to choose it."""
+    digest = Pool.read().digest
+    return Plan(pool=digest, planner=PLANNER_VERSION, seed=digest[:32])
 
 
 def add_house_keys(
@@ -94,3 +98,16 @@ def retire(home: Home, key_id: str) -> StoredKey:
 def fallback(home: Home) -> str:
     """The directive for an engine's requests that bring none."""
     return directive.seal(home.secret, home.house_marks())
+
+
+def control_tokens(home: Home) -> dict[str, str]:
+    """By role. One from the environment takes the place of the derived one, so that it can be changed."""
+    tokens: dict[str, str] = {}
+    for role in "admin", "read":
+        given = os.environ.get(variable := f"DYEMARK_{role.upper()}_TOKEN", "").strip()
+        if given and (len(given) < _SHORTEST_TOKEN or given in tokens.values()):
+            raise InputError(
+                f"{variable}: use {_SHORTEST_TOKEN} characters or more, and another for each role"
+            )
+        tokens[role] = given or home.secret.api_key(f"control-{role}")
+    return tokens

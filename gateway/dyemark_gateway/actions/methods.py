@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING
 from dyemark.errors import InputError
 from dyemark.home import Home
 from dyemark.keys import Key
-from dyemark.progress import Progress
+from dyemark.progress import Progress, silent
+from dyemark.suspects import Probing
 from dyemark_detectors.anchors import anchor_replies
 from dyemark_detectors.methods import ExactMethod, PublishedMethod
+from dyemark_detectors.reference import Reference
 from dyemark_detectors.tokens.lidet import Anchors, Lidet
 from dyemark_detectors.tokens.weights import TokenWeights
 from dyemark_detectors.weighing import Weigher
@@ -24,7 +26,8 @@ _FOR_TOKENS = ("residual", "counts", "lidet")
 
 FOR_CHECK = (*EXACT, "cosine", *FITTED)
 FOR_AUDIT = (*EXACT, "lidet", "cosine", "mlp")
-FOR_PROBE = (*EXACT, "lidet")
+FOR_WORKS = ("works", "imsi", "mldd")
+FOR_PROBE = (*EXACT, "lidet", *FOR_WORKS, "sealed")
 
 
 def anchor_names(home: Home, names: Sequence[str]) -> Sequence[str]:
@@ -52,6 +55,8 @@ def choose(
     named: bool,
     anchored: Sequence[str],
     progress: Progress,
+    reference: Reference | None = None,
+    counting: bool = False,
 ) -> tuple[Weigher | PublishedMethod, list[Key]]:
     """With no name, `residual` for token marks and `gradient` for steering. No `named` key is left out."""
     if name in FITTED:
@@ -72,13 +77,28 @@ def choose(
         return Cosine(home.settings.model, model), steering
     methods: list[ExactMethod] = []
     if tokens:
-        reference = None if name == "counts" else engines.reference(home, model=model)
+        reference = None if counting or name == "counts" else reference or engines.reference(home)
         methods.append(TokenWeights(home.tokenizer, reference))
     if model:
         from dyemark_detectors.signatures.gradient import GradientWeights
 
         methods.append(GradientWeights(home.settings.model, model))
     return Weigher(home.tokenizer, *methods, progress=progress), tokens + steering
+
+
+def for_marks(
+    home: Home,
+    name: str | None,
+    keys: Sequence[Key],
+    probing: Probing,
+    anchored: Sequence[str] = (),
+    progress: Progress = silent,
+    reference: Reference | None = None,
+) -> tuple[Weigher | PublishedMethod, list[Key]]:
+    """For a probe. With no name, token marks are weighed as `probing` says."""
+    return choose(
+        home, name, keys, False, anchored, progress, reference, name is None and probing.method == "counts"
+    )
 
 
 def _steered_model(

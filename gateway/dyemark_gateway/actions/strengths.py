@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dyemark.endpoints import Endpoint
 from dyemark.errors import DyemarkError, InputError
 from dyemark.home import Home
 from dyemark.marks import SCHEMES, Record
 from dyemark.policy import Layer
 from dyemark.progress import Progress, silent
-from dyemark.settings import Endpoint
 from dyemark.transcripts import Exchange
 from dyemark_detectors.prompts.pools import SHIPPED, Pool
 from dyemark_detectors.reference import Reference
@@ -84,7 +84,7 @@ def calibrate(
         current = [layer for layer in layers if layer and layer.steers and not schemes]
         parts.append(tune_steering(model, asked, count, budget * count / len(layers), progress, current))
     if tokens:
-        reference = engines.reference(home, engine, model)
+        reference = engines.reference(home, engine)
         parts.append(
             _tune_tokens(home, reference, asked, tokens, budget * len(tokens) / len(layers), progress)
         )

@@ -1,88 +1,101 @@
-"""Registering suspects, and probing them."""
+"""Registering suspects, and connecting to them."""
 
-import asyncio
-from collections.abc import Sequence
-from functools import partial
+from typing import TYPE_CHECKING, get_args
 
-from dyemark.findings import Finding
+from dyemark.endpoints import required
+from dyemark.errors import InputError
+from dyemark.files import open_text
 from dyemark.home import Home
-from dyemark.keys import Plan
-from dyemark.marks import Record
-from dyemark.progress import Progress, silent
-from dyemark.settings import Probing
-from dyemark.store.findings import add_finding
-from dyemark.store.looks import add_reply, list_replies, start_look
-from dyemark.store.suspects import add_suspect, get_suspect
-from dyemark.suspects import Look, Suspect
-from dyemark.transcripts import Exchange
-from dyemark_detectors import looks
-from dyemark_detectors.prompts.pools import PLANNER_VERSION, SHIPPED, Pool
-from dyemark_detectors.scoring import examine
-from dyemark_detectors.tokens.lidet import Lidet
-from dyemark_detectors.weighing import Weigher
-from dyemark_gateway.actions import methods
+from dyemark.rounds import Step
+from dyemark.store import suspects as store
+from dyemark.store.rounds import list_steps
+from dyemark.suspects import Probing, Provider, Registered, Source, Suspect
 
-
-class Intent(Record):
-    """What a probe would send: these prompts in this order, until it has `probing.tokens` tokens."""
-
-    suspect: Suspect
-    plan: Plan
-    probing: Probing
-    prompts: list[str]
-
-
-def add(home: Home, suspect: Suspect) -> Suspect:
-    if suspect.url is None:
-        from dyemark_detectors.client import check_provider
-
-        check_provider(suspect)
-    add_suspect(home.database, suspect)
-    return suspect
-
-
-def intend(home: Home, name: str, probing: Probing) -> Intent:
-    suspect = get_suspect(home.database, name)
-    pool = Pool.read(home.path / probing.pool if probing.pool else SHIPPED)
-    in_use = home.house_marks()[0].key.id
-    seed = next(key.plan.seed for key in home.stored_keys() if key.id == in_use)
-    plan = Plan(pool=pool.digest, planner=PLANNER_VERSION, seed=seed)
-    return Intent(suspect=suspect, plan=plan, probing=probing, prompts=pool.plan(seed, probing.domains))
-
-
-def probe(
-    home: Home,
-    name: str,
-    probing: Probing,
-    method_name: str | None = None,
-    anchors: Sequence[str] = (),
-    progress: Progress = silent,
-) -> Finding:
-    """Take one look at a suspect now."""
+if TYPE_CHECKING:
     from dyemark_detectors.client import Client
 
-    intent = intend(home, name, probing)
-    methods.require_known(method_name, methods.FOR_PROBE, anchors)
-    method, keys = methods.choose(home, method_name, home.house_keys(), False, anchors, progress)
-    client = Client(intent.suspect, probing)
-    if isinstance(method, Lidet):
-        prompts, threshold = method.rank(intent.prompts, keys[0]), 0.0
-        judge = partial(method.judge, keys=keys, decoys=0)
-    else:
-        assert isinstance(method, Weigher)
-        prompts, threshold = intent.prompts, looks.LOOK_THRESHOLD
-        judge = partial(examine, method, keys=keys, threshold=threshold)
-        # A reference that does not work must show before the suspect is paid.
-        judge([Exchange(prompt="", reply="Ready.")], origin="probe")
+PULSE = "Say hello."
+PULSE_PROBING = Probing(reply_tokens=16, concurrency=1)
 
-    look = Look(suspect=name, method=method.name, threshold=threshold, plan=intent.plan, probing=probing)
-    if not start_look(home.database, look, looks.YEARLY_BUDGET):
-        return add_finding(
-            home.database, looks.allow_for_missing(judge([], origin="probe", suspect=name), "budget spent")
+
+def _api_key(home: Home, suspect: Suspect) -> str | None:
+    if suspect.api_key_file:
+        with open_text(home.path / suspect.api_key_file) as file:
+            key = file.read(8192).strip()
+    elif suspect.api_key_env:
+        key = required(suspect.api_key_env, "the endpoint's API key")
+    else:
+        return None
+    if not (key.isascii() and key.isprintable() and key):
+        raise InputError(
+            f"{suspect.api_key_file or suspect.api_key_env}: holds more than an API key, or none"
         )
-    keep = partial(add_reply, home.database, look.id)
-    shortfall = asyncio.run(looks.collect(client.ask, prompts, probing, home.tokenizer, keep, progress))
-    replies = list_replies(home.database, look.id)
-    transcript = [reply.exchange for reply in replies if reply.outcome == "answered"]
-    finding = judge(transcript, origin="probe", suspect=name, look=look.id)
-    return add_finding(home.database, looks.allow_for_missing(finding, shortfall, replies))
+    return key
+
+
+def connect(home: Home, suspect: Suspect, source: Source) -> "Client":
+    """What an API caller added reaches only the keys and addresses that `control` allows."""
+    from dyemark_detectors.client import Client
+    from dyemark_detectors.wire import Fence
+
+    if source != "api":
+        return Client(suspect, _api_key(home, suspect))
+    control = home.settings.control
+    if suspect.api_key_file or suspect.api_key_env not in (None, *control.api_keys):
+        raise InputError(
+            "through the API, a key must be a variable that control.api_keys lists; add it there"
+        )
+    if not suspect.url and suspect.model.partition("/")[0] not in get_args(Provider):
+        raise InputError(f"through the API, give a url, or a model of {', '.join(get_args(Provider))}")
+    host = control.api_keys.get(suspect.api_key_env or "")
+    return Client(suspect, _api_key(home, suspect), Fence(host and host.lower(), control.private_networks))
+
+
+def add(home: Home, suspect: Suspect, source: Source = "cli", check: bool = True) -> Registered:
+    """With `check`, one short call must succeed first."""
+    adopt(home)
+    store.require_new(home.database, suspect)
+    if check or source == "api" or not suspect.url or suspect.monthly_money is not None:
+        client = connect(home, suspect if check or source == "api" else _keyless(suspect), source)
+        if check and (reply := client.ask(PULSE, PULSE_PROBING).result()).outcome == "failed":
+            raise InputError(f"{suspect.name} was not added: {reply.fault}")
+    store.add_suspect(home.database, suspect, source)
+    return store.get_suspect(home.database, suspect.name)
+
+
+def _keyless(suspect: Suspect) -> Suspect:
+    return suspect.model_copy(update={"api_key_env": None, "api_key_file": None})
+
+
+def adopt(home: Home) -> list[Suspect]:
+    """Bring the suspects of dyemark.yaml into the database. Returns those that are new or changed."""
+    return store.adopt_suspects(home.database, home.settings.suspects)
+
+
+def get(home: Home, name: str) -> Registered:
+    adopt(home)
+    return store.get_suspect(home.database, name)
+
+
+def list_all(home: Home) -> list[Registered]:
+    adopt(home)
+    return store.list_suspects(home.database)
+
+
+def pause(home: Home, name: str, paused: bool = True) -> Registered:
+    get(home, name)
+    store.set_state(home.database, name, "paused" if paused else "active")
+    return store.get_suspect(home.database, name)
+
+
+def remove(home: Home, name: str) -> Registered:
+    """Its findings, its alerts and what it has used of its budgets all stay."""
+    if (found := get(home, name)).source == "settings":
+        raise InputError(f"{name} comes from dyemark.yaml; remove it there")
+    store.set_state(home.database, name, "removed")
+    return found.model_copy(update={"state": "removed"})
+
+
+def log(home: Home, name: str, limit: int, offset: int = 0) -> list[Step]:
+    get(home, name)
+    return list_steps(home.database, name, limit, offset)

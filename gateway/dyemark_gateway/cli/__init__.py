@@ -1,12 +1,14 @@
 """The command line. Each command imports what it needs when it runs, so that start-up stays quick."""
 
 import io
+import os
 import signal
 import sys
+import threading
 
 import typer
 
-from dyemark_gateway.cli import detecting, keys, marking, showing
+from dyemark_gateway.cli import detecting, keys, marking, showing, watching, works
 
 app = typer.Typer(
     help="Watermark your LLM's replies, then catch the models that were trained on them.",
@@ -17,12 +19,15 @@ app = typer.Typer(
 app.add_typer(marking.app)
 app.add_typer(keys.app, name="keys")
 app.add_typer(detecting.app)
+app.add_typer(watching.app)
+app.add_typer(works.app, name="works")
 app.add_typer(showing.app)
 
 _EXTRAS = {
     "psycopg": "postgres",
     **dict.fromkeys(("torch", "sklearn", "skops"), "models"),
-    **dict.fromkeys(("litellm", "openai", "stamina"), "watch"),
+    **dict.fromkeys(("dbos", "fastapi", "litellm", "openai", "stamina", "uvicorn"), "watch"),
+    **dict.fromkeys(("docx", "lxml", "markdown_it", "nltk", "pypdfium2", "regex", "sacrebleu"), "works"),
 }
 
 
@@ -31,13 +36,17 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="dyemark", standalone_mode=False))
+        status = app(sys.argv[1:] or ["--help"], prog_name="dyemark", standalone_mode=False) or 0
     except Exception as error:
         message, status = _explain(error)
         from dyemark_gateway.cli.output import printable
 
         print(f"dyemark: {printable(message)}", file=sys.stderr)
-        sys.exit(status)
+    # The watcher's rounds go on from the database, and their threads would hold up the exit until they end.
+    if sum(not thread.daemon for thread in threading.enumerate()) > 1:
+        sys.stdout.flush()
+        os._exit(status)
+    sys.exit(status)
 
 
 def _explain(error: Exception) -> tuple[str, int]:

@@ -1,20 +1,18 @@
-"""Commands for the analyst: examine texts, probe suspects, read findings."""
+"""Commands that examine texts, and prepare the methods that do."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from dyemark_gateway.cli.output import Json, chance, describe, minute, open_home, progress, show, table
+from dyemark_gateway.cli.output import Json, describe, open_home, progress, show, table
 
 app = typer.Typer()
-suspects = typer.Typer(help="The endpoints that we probe.")
 prompts = typer.Typer(help="Pools of prompts.")
-app.add_typer(suspects, name="suspects")
 app.add_typer(prompts, name="prompts")
 
-_EXACT = "residual, counts or gradient; uncalibrated:"
-_DEFAULT = " [default: residual for token marks, gradient for steering]"
+EXACT = "residual, counts or gradient; uncalibrated:"
+DEFAULT = " [default: residual for token marks, gradient for steering]"
 Keys = Annotated[list[str] | None, typer.Option("--key", help="A key's ID.  [default: the house keys]")]
 Anchors = Annotated[list[str] | None, typer.Option("--anchor", help="A model, or a .jsonl of its replies.")]
 
@@ -23,7 +21,7 @@ Anchors = Annotated[list[str] | None, typer.Option("--anchor", help="A model, or
 def check(
     file: Annotated[Path, typer.Argument(help="Plain text.")],
     method: Annotated[
-        str | None, typer.Option(help=f"{_EXACT} cosine, mlp, lda, perplexity or contrast. {_DEFAULT}")
+        str | None, typer.Option(help=f"{EXACT} cosine, mlp, lda, perplexity or contrast. {DEFAULT}")
     ] = None,
     keys: Keys = None,
     as_json: Json = False,
@@ -39,7 +37,7 @@ def check(
 @app.command()
 def audit(
     file: Annotated[Path, typer.Argument(help="JSON Lines with `prompt` and `reply`.")],
-    method: Annotated[str | None, typer.Option(help=f"{_EXACT} lidet, cosine or mlp. {_DEFAULT}")] = None,
+    method: Annotated[str | None, typer.Option(help=f"{EXACT} lidet, cosine or mlp. {DEFAULT}")] = None,
     decoys: Annotated[int, typer.Option(min=0, max=1_000_000, help="Repeat under so many unused keys.")] = 0,
     keys: Keys = None,
     anchors: Anchors = None,
@@ -74,93 +72,6 @@ def fit(
     rows += [] if made.mlp_f1 is None else [("mlp", "which key, or none", f"F1 {made.mlp_f1:.3f}")]
     lines = [*table(("method", "tells", "on prompts held out"), rows, ""), f"Saved in {made.file}."]
     show(made, as_json, lines)
-
-
-@suspects.command()
-def add(
-    name: str,
-    model: Annotated[str, typer.Option(help="The endpoint's name for it; without --url, provider/model.")],
-    url: Annotated[
-        str | None, typer.Option(help="An OpenAI-style API, such as https://example.com/v1.")
-    ] = None,
-    api_key_env: Annotated[str | None, typer.Option(help="The variable that holds its API key.")] = None,
-    as_json: Json = False,
-) -> None:
-    """Register an endpoint."""
-    from dyemark.suspects import Suspect
-    from dyemark_gateway.actions import suspects
-
-    added = suspects.add(open_home(), Suspect(name=name, model=model, url=url, api_key_env=api_key_env))
-    show(added, as_json, [f"Added {name}. Probe it with `dyemark probe {name}`."])
-
-
-@suspects.command("list")
-def list_suspects(as_json: Json = False) -> None:
-    """The registered endpoints."""
-    from dyemark.store.suspects import list_suspects
-
-    found = list_suspects(open_home().database)
-    rows = [(s.name, s.model, s.url or "", s.api_key_env or "") for s in found]
-    show(found, as_json, table(("suspect", "model", "url", "key from"), rows, "There are no suspects."))
-
-
-@app.command()
-def probe(
-    name: str,
-    method: Annotated[str | None, typer.Option(help=f"{_EXACT} lidet. {_DEFAULT}")] = None,
-    tokens: Annotated[int | None, typer.Option(help="How many tokens of replies to collect.")] = None,
-    pool: Annotated[Path | None, typer.Option(help="A private pool: JSON Lines with `prompt`.")] = None,
-    domains: Annotated[list[str] | None, typer.Option("--domain", help="Only this domain's prompts.")] = None,
-    anchors: Anchors = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and send nothing.")] = False,
-    as_json: Json = False,
-) -> None:
-    """Take one look at a suspect now."""
-    from dyemark.errors import InputError
-    from dyemark.settings import Probing
-    from dyemark_gateway.actions import methods, suspects
-
-    home = open_home()
-    given = {"tokens": tokens, "pool": pool and str(pool.absolute()), "domains": domains or None}
-    probing = Probing(
-        **home.settings.probing.model_dump() | {k: v for k, v in given.items() if v is not None}
-    )
-    if dry_run:
-        if method not in (None, *methods.EXACT):
-            raise InputError("--dry-run shows the plan of the exact methods; leave out --method")
-        intent = suspects.intend(home, name, probing)
-        opening = (
-            f"Would ask {name} these prompts, in order, until its replies hold {probing.tokens:,} tokens:"
-        )
-        show(intent, as_json, [opening, *intent.prompts])
-        return
-    with progress() as report:
-        finding = suspects.probe(home, name, probing, method, anchors or (), report)
-    show(finding, as_json, describe(finding))
-
-
-@app.command()
-def findings(
-    suspect: Annotated[str | None, typer.Option(help="Only this suspect's.")] = None, as_json: Json = False
-) -> None:
-    """Past findings, newest first."""
-    from dyemark.store.findings import list_findings
-
-    found = list_findings(open_home().database, suspect)
-    rows = (
-        (
-            f.id,
-            minute(f.created_at),
-            f.suspect or f"({f.origin})",
-            f.method + ("" if f.calibrated else " (uncalibrated)"),
-            f.verdict + (f" ({f.reason})" if f.reason else ""),
-            chance(f),
-            f.tokens,
-        )
-        for f in found
-    )
-    header = ("finding", "made (UTC)", "suspect", "method", "verdict", "p", "tokens")
-    show(found, as_json, table(header, rows, "There are no findings."))
 
 
 @prompts.command()

@@ -73,7 +73,7 @@ def retire(key: Annotated[str, typer.Argument(help="A key's ID.")], as_json: Jso
 
 
 def _passphrase(confirm: bool) -> str:
-    from dyemark.settings import required
+    from dyemark.endpoints import required
 
     if os.environ.get(PASSPHRASE_VARIABLE) or not sys.stdin.isatty():
         return required(PASSPHRASE_VARIABLE, "the backup's passphrase")
@@ -82,7 +82,7 @@ def _passphrase(confirm: bool) -> str:
 
 @app.command()
 def backup(file: Annotated[Path, typer.Argument(help="A new file.")], as_json: Json = False) -> None:
-    """Save the master secret, settings and keys, encrypted under a passphrase."""
+    """Save the master secret, settings, keys and seals, encrypted under a passphrase."""
     from dyemark_gateway.actions import homes
 
     count = len(homes.backup(open_home(), file, _passphrase(confirm=True)))
@@ -108,6 +108,20 @@ def gateway(as_json: Json = False) -> None:
     home.stored_keys()  # refuses a wrong secret
     key = home.secret.api_key("gateway")
     show({"gateway_key": key}, as_json, [key])
+
+
+@app.command()
+def control(as_json: Json = False) -> None:
+    """Print the control API's tokens."""
+    from dyemark_gateway.actions import keys
+
+    (home := open_home()).stored_keys()  # refuses a wrong secret
+    tokens = keys.control_tokens(home)
+    show(
+        {f"{role}_token": token for role, token in tokens.items()},
+        as_json,
+        (f"{r:5}  {t}" for r, t in tokens.items()),
+    )
 
 
 @app.command()

@@ -9,8 +9,8 @@ import typer
 from dyemark_gateway.cli.output import Json, minute, open_home, progress, show, table
 
 if TYPE_CHECKING:
+    from dyemark.endpoints import Endpoint
     from dyemark.policy import Layer
-    from dyemark.settings import Endpoint
 
 app = typer.Typer()
 
@@ -52,7 +52,7 @@ def init(
 
 @app.command()
 def up(port: Port = None, control_port: Port = None, as_json: Json = False) -> None:
-    """Start the gateway, the engine and the control API, on loopback."""
+    """Start the gateway, the engine, the control API and the watcher, on loopback."""
     from dyemark_gateway import launcher
 
     home = open_home()
@@ -93,8 +93,8 @@ def serve(
 
 
 def _endpoint(url: str | None, api_key_env: str | None) -> "Endpoint | None":
+    from dyemark.endpoints import Endpoint
     from dyemark.errors import InputError
-    from dyemark.settings import Endpoint
 
     if api_key_env and not url:
         raise InputError("--api-key-env belongs to a --url; give both")

@@ -1,0 +1,73 @@
+"""Works, their texts, and the sketches by which copies are known."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+
+from sqlalchemy import Connection, Engine, delete, insert, or_, select, update
+
+from dyemark.errors import InputError, NotFound
+from dyemark.findings import now
+from dyemark.store import upsert
+from dyemark.store.tables import seals, sketches, texts, works
+from dyemark.works import Work
+
+
+def owners(connection: Connection, sketch: Sequence[int]) -> Counter[str]:
+    """How many of these hashes each work was the first to have, by its name."""
+    found: Counter[str] = Counter()
+    hashes = iter(sketch)
+    while some := list(islice(hashes, 5000)):
+        found.update(connection.scalars(select(works.c.name).join(sketches).where(sketches.c.hash.in_(some))))
+    return found
+
+
+def name_of(connection: Connection, work: str) -> str | None:
+    name: str | None = connection.scalar(select(works.c.name).filter_by(id=work))
+    return name
+
+
+def add_work(connection: Connection, work: Work, text: str, sketch: Sequence[int]) -> None:
+    connection.execute(insert(works), work.model_dump())
+    connection.execute(insert(texts), {"work": work.id, "text": text})
+    if sketch:
+        rows = [{"hash": one, "work": work.id} for one in sketch]
+        connection.execute(upsert(connection, sketches).on_conflict_do_nothing(), rows)
+
+
+def list_works(database: Engine) -> list[Work]:
+    with database.connect() as connection:
+        return [Work(**row) for row in connection.execute(select(works).order_by("name", "id")).mappings()]
+
+
+def find_works(database: Engine, names: Sequence[str]) -> list[Work]:
+    """Each by its ID or its name."""
+    found = {}
+    with database.connect() as connection:
+        for name in names:
+            query = select(works).where(or_(works.c.id == name, works.c.name == name))
+            if len(rows := connection.execute(query).mappings().all()) != 1:
+                kind, cause = (
+                    (InputError, "several works are named") if rows else (NotFound, "there is no work")
+                )
+                raise kind(f"{cause} {name}; give an ID from `dyemark works list`")
+            found[rows[0]["id"]] = Work(**rows[0])
+    return list(found.values())
+
+
+def work_text(database: Engine, work: str) -> str:
+    with database.connect() as connection:
+        return connection.scalar(select(texts.c.text).filter_by(work=work)) or ""
+
+
+def remove_works(database: Engine, ids: Sequence[str]) -> None:
+    """Seals stay."""
+    with database.begin() as connection:
+        connection.execute(delete(works).where(works.c.id.in_(ids)))
+
+
+def publish_works(database: Engine, ids: Sequence[str]) -> None:
+    with database.begin() as connection:
+        connection.execute(update(works).where(works.c.id.in_(ids)).values(published=True))
+        waiting = update(seals).where(seals.c.id.in_(ids)).filter_by(published_at=None)
+        connection.execute(waiting.values(published_at=now()))

@@ -1,0 +1,168 @@
+"""Reading works from files, each format through its library."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import docx
+import lxml.html
+import pypdfium2
+from markdown_it import MarkdownIt
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field
+
+from dyemark.errors import InputError, first_line
+from dyemark.files import not_text, open_text, require_file, rows_or_errors
+from dyemark.transcripts import Text
+from dyemark_detectors.works.archives import MAX_BYTES, open_archive, spine
+from dyemark_detectors.works.cleaning import body, unwrap, without_running_heads
+
+MAX_CHARACTERS = 16_000_000
+
+BLOCKS = frozenset(
+    ("article", "blockquote", "br", "caption", "dd", "div", "dt", "figcaption", "hr", "li", "p", "pre")
+) | {"section", "td", "th", "tr", *(f"h{level}" for level in range(1, 7))}
+NOT_PROSE = ("head", "script", "style", "noscript", "template", "svg", "nav", "aside", "button", "rt")
+FRONT_MATTER = re.compile(r"\A---\r?\n(\w[\w-]*:.*\n)(.*\n)*?(---|\.\.\.)\r?\n")
+
+_PAGE_FURNITURE = (
+    "//*[(self::header or self::footer)"
+    " and not(ancestor::article or ancestor::section or ancestor::blockquote)]"
+    "|//*[@hidden or @role='navigation' or @role='banner' or @role='contentinfo'"
+    " or contains(@class, 'pg-boilerplate')]"
+)
+_PUBLISHERS_PAGES = {"titlepage", "imprint", "colophon", "copyright-page", "toc", "noteref", "pagebreak"}
+_BREAK = "\u2029"
+
+
+class Document(NamedTuple):
+    name: str
+    text: str
+
+
+class _Row(BaseModel):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    text: Text
+    name: Text = Field("", validation_alias=AliasChoices("name", "id", "title"))
+
+
+def source(path: Path) -> str:
+    with open_text(path) as file:
+        if "\0" in (text := file.read()):
+            raise not_text(path)
+    return text
+
+
+def _markup(markup: str | bytes) -> list[str]:
+    """Bytes may declare their encoding."""
+    declared = isinstance(markup, bytes) and re.search(rb"(?i)<meta[^>]*charset", markup[:2048])
+    parser = lxml.html.HTMLParser(
+        encoding=None if declared else "utf-8", remove_comments=True, huge_tree=True
+    )
+    data = markup.encode() if isinstance(markup, str) else markup
+    # XHTML may close these in their opening tag, and HTML would read on for their end.
+    root = lxml.html.document_fromstring(
+        re.sub(rb"<(title|script|style)\b[^>]*/>", b"", data) + b"<p>", parser
+    )
+    typed = (one for one in root.iter() if _PUBLISHERS_PAGES & {*one.get("epub:type", "").split()})
+    for unwanted in [*root.iter(*NOT_PROSE), *root.xpath(_PAGE_FURNITURE), *typed]:
+        if unwanted.getparent() is not None:
+            unwanted.drop_tree()
+    for block in root.iter(*BLOCKS):
+        block.text, block.tail = _BREAK + (block.text or ""), _BREAK + (block.tail or "")
+    return str(next(root.iter("main"), root).text_content()).split(_BREAK)
+
+
+def _markdown(path: Path) -> list[str]:
+    return _markup(MarkdownIt("commonmark").enable("table").render(FRONT_MATTER.sub("", source(path))))
+
+
+def _epub(path: Path) -> list[str]:
+    with open_archive(path) as epub:
+        return [paragraph for name in spine(path, epub) for paragraph in _markup(epub.read(name))]
+
+
+def _docx(path: Path) -> list[str]:
+    open_archive(path).close()
+    document = docx.Document(str(path))
+    # Through tables, content controls and tracked insertions too, which python-docx's own lists leave out.
+    return [
+        "".join(run.text for run in paragraph.xpath(".//w:r[not(ancestor::w:moveFrom)]"))
+        for paragraph in document.element.body.xpath(".//w:p[not(ancestor::w:p)]")
+        if not (paragraph.style or "").upper().startswith("TOC")
+    ]
+
+
+def _pdf(path: Path) -> list[str]:
+    try:
+        pdf = pypdfium2.PdfDocument(path)
+    except pypdfium2.PdfiumError as error:
+        if "password" in str(error).lower() or "security" in str(error).lower():
+            raise InputError(f"{path}: an encrypted PDF; save a copy without the password") from None
+        raise
+    with closing(pdf):
+        pages = []
+        for page in pdf:
+            with closing(page):
+                # PDFium marks a hyphen that only breaks a line.
+                pages.append(re.sub("[\x02\ufffe](\r\n)?", "", page.get_textpage().get_text_range()))
+    if 2 * sum(len(page.strip()) < 20 for page in pages) > len(pages):
+        raise InputError(f"{path}: a scanned PDF, with no text on most pages; run OCR on it first")
+    return unwrap(without_running_heads(pages))
+
+
+_READERS: dict[str, Callable[[Path], list[str]]] = {
+    **dict.fromkeys((".txt", ".text"), lambda path: unwrap(source(path))),
+    **dict.fromkeys((".md", ".markdown"), _markdown),
+    **dict.fromkeys((".html", ".htm", ".xhtml"), lambda path: _markup(path.read_bytes())),
+    ".epub": _epub,
+    ".docx": _docx,
+    ".pdf": _pdf,
+}
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Around the parsing of a file: whatever goes wrong is an `InputError` that names it."""
+    with require_file(path):
+        if path.stat().st_size > MAX_BYTES:
+            raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MB; split it")
+        try:
+            yield
+        except (InputError, OSError):
+            raise
+        except Exception as error:  # each library has errors of its own
+            raise InputError(
+                f"{path}: damaged, or not {path.suffix} ({first_line(error)}); save it again"
+            ) from None
+
+
+def read_text(path: Path) -> str:
+    if (reader := _READERS.get(path.suffix.lower())) is None:
+        raise InputError(f"{path}: not a known format; give .txt, .md, .html, .epub, .docx, .pdf or .jsonl")
+    with reading(path):
+        paragraphs = reader(path)
+    if sum(map(len, paragraphs)) > MAX_CHARACTERS:
+        raise InputError(f"{path}: more than {MAX_CHARACTERS:,} characters; split it")
+    return body(paragraphs)
+
+
+def documents(path: Path, name: str) -> Iterator[Document | InputError]:
+    """A file's works: one, or one for each row of JSON Lines. A bad row is yielded as its error."""
+    try:
+        if path.suffix.lower() not in (".jsonl", ".ndjson"):
+            yield Document(name, read_text(path))
+            return
+        number = 0
+        for number, row in enumerate(rows_or_errors(path, _Row), start=1):
+            yield (
+                row
+                if isinstance(row, InputError)
+                else Document(f"{name}#{row.name or number}", body(unwrap(row.text)))
+            )
+        if not number:
+            raise InputError(f"{path}: the file is empty; save it again with its contents")
+    except InputError as error:
+        yield error
