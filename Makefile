@@ -46,7 +46,7 @@ test-the-rest: lint
 	$(BIN)/pytest $(addprefix --ignore=,$(VLLM_TESTS))
 
 bench: $(INSTALLED) $(if $(filter gateway marking,$(NAME)),$(VLLM))
-	$(if $(filter calibration gateway marking scoring signature,$(NAME)),,$(error NAME must be calibration, gateway, marking, scoring or signature))
+	$(if $(filter calibration gateway marking scoring signature watcher works,$(NAME)),,$(error NAME must be calibration, gateway, marking, scoring, signature, watcher or works))
 	$(BIN)/python -m benchmarks.$(NAME)
 
 gpu-check: $(GPU_BIN)/python

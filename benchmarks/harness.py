@@ -25,6 +25,12 @@ def innocent_transcripts() -> list[Path]:
     return paths
 
 
+def public_data(name: str) -> Path:
+    if not (DATA / name).exists():
+        raise SystemExit(f"set DYEMARK_DATA to a folder with {name}; see docs/benchmarks.md")
+    return DATA / name
+
+
 def side_by_side(
     rivals: Mapping[str, Callable[[], object]], rounds: int, repeats: int = 1
 ) -> dict[str, float]:
