@@ -115,7 +115,12 @@ def main() -> None:
         ),
         "scrape_growth": at_most(got["scrapes"]["300"] / got["scrapes"]["30"], 2, seconds=got["scrapes"]),
     }
-    rows["yearly_false_alarms_vs_budget"]["met"] &= years["marked_caught"] == years["marked"]
+    rows["yearly_false_alarms_vs_budget"]["met"] &= (
+        years["marked_caught"] == years["marked"]
+        and years["thresholds_a_year"] <= years["budget"]
+        and years["years"] >= 2000
+    )
+    rows["lost_or_doubled"]["met"] &= chaos["kills_during_rounds"] == chaos["kills"]
     rows["tokens_vs_fixed_plan"]["met"] &= all(one["verdict"] == "detected" for one in students.values())
     report("watcher", rows)
 

@@ -131,6 +131,9 @@ def main() -> None:
         "light_training_work_auc": at_least(light["auc"], 0.9, details=light),
         "blind_auc": at_most(float(np.mean(got["blind"])), 0.55, deviation=float(np.std(got["blind"]))),
         "sealed_log10_p": at_most(sealed["text"][-1], -6, details=seals),
+        "sealed_decoys_ks_distance": at_most(sealed["logprobs decoys"]["ks_distance"], 0.025),
+        "sealed_decoys_at_1_percent": at_most(sealed["text decoys"]["at 0.01"], 0.0125),
+        "never_trained_log10_p": at_least(seals["never trained on"]["text"][-1], -3),
         "features_vs_stock": at_least(
             got["speed"]["ours"] / got["speed"]["stock"], 3, passages_a_second=got["speed"]
         ),

@@ -1,4 +1,4 @@
-"""The product's own path, where nobody has the suspect's labels or its base model."""
+"""The product's shadow, comparison and sealed test, on suspects that are sampled directly."""
 
 import random
 from pathlib import Path

@@ -25,6 +25,17 @@ services:
     networks: [marking]
     healthcheck: {test: [CMD, pg_isready, --host=127.0.0.1, --username=dyemark], interval: 5s, retries: 20}
 
+  keys:
+    <<: *guarded
+    restart: "no"
+    build: {context: .., dockerfile: deploy/Dockerfile, target: watcher}
+    command: [keys, create]
+    environment: *home
+    configs: [&settings {source: dyemark, target: /data/dyemark.yaml}]
+    volumes: [home:/data, cache:/cache]
+    networks: [marking]
+    depends_on: {postgres: {condition: service_healthy}}
+
   vllm:
     <<: *guarded
     build: {context: .., dockerfile: deploy/Dockerfile, target: vllm}
@@ -38,6 +49,7 @@ services:
     shm_size: 8g
     volumes: [cache:/cache]
     networks: [marking]
+    healthcheck: {test: [CMD, curl, --fail, "http://127.0.0.1:8000/health"], interval: 10s, start_period: 1h}
     deploy: {resources: {reservations: {devices: [{driver: nvidia, count: all, capabilities: [gpu]}]}}}
 
   litellm:
@@ -45,11 +57,11 @@ services:
     build: {context: .., dockerfile: deploy/Dockerfile, target: litellm}
     command: [--config, /etc/litellm.yaml, --port, "4000"]
     environment: *home
-    configs: [{source: litellm, target: /etc/litellm.yaml}]
+    configs: [*settings, {source: litellm, target: /etc/litellm.yaml}]
     volumes: [home:/data, cache:/cache]
     networks: [marking]
     ports: ["${GATEWAY_ADDRESS:-127.0.0.1}:4000:4000"]
-    depends_on: {postgres: {condition: service_healthy}}
+    depends_on: {keys: {condition: service_completed_successfully}}
 
   watcher:
     <<: *guarded
@@ -57,11 +69,12 @@ services:
     environment:
       <<: *home
       DYEMARK_READ_TOKEN: ${DYEMARK_READ_TOKEN:?24 characters or more}
+    configs: [*settings]
     env_file: [{path: suspects.env, required: false}]
     volumes: [home:/data, cache:/cache]
     networks: [marking, monitoring]
     ports: ["127.0.0.1:8400:8400"]
-    depends_on: {postgres: {condition: service_healthy}}
+    depends_on: {keys: {condition: service_completed_successfully}, vllm: {condition: service_healthy}}
 
   prometheus:
     <<: *guarded
@@ -104,6 +117,12 @@ services:
     ports: ["127.0.0.1:3000:3000"]
 
 configs:
+  dyemark:
+    content: |
+      model: ${MODEL}
+      database_url_env: DYEMARK_DATABASE_URL
+      engine: {url: "http://vllm:8000/v1", api_key_env: VLLM_API_KEY}
+      gateway: {url: "http://litellm:4000/v1", api_key_env: LITELLM_MASTER_KEY}
   litellm:
     content: |
       model_list:

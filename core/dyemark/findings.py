@@ -12,6 +12,7 @@ Verdict = Literal["detected", "not_detected", "inconclusive"]
 Reason = Literal[
     "too little text",
     "too few controls",
+    "controls unlike works",
     "prompts marked",
     "refused",
     "budget spent",

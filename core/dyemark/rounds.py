@@ -14,7 +14,7 @@ from dyemark.marks import Plan, Record
 from dyemark.schedules import last_slot
 from dyemark.suspects import Probing, Suspect
 
-Cause = Literal["schedule", "new model", "request", "hand", "pulse"]
+Cause = Literal["schedule", "new model", "retry", "request", "hand", "pulse"]
 """A `request` asks the watcher for a round. One by `hand` is taken by the command itself."""
 
 YEAR = timedelta(days=365)

@@ -64,7 +64,9 @@ groups:
           runbook_url: "{{ $externalLabels.dyemark_url }}/runbooks#dyemarkwatchersilent"
 
       - alert: DyemarkDoctorFailing
-        expr: min(dyemark_doctor_complete) == 0
+        expr: >-
+          absent(dyemark_doctor_complete == 1 and dyemark_doctor_stale_timestamp_seconds > time())
+          and on () dyemark_watcher_heartbeat_timestamp_seconds
         for: 15m
         labels: {severity: warning}
         annotations:

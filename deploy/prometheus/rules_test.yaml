@@ -189,6 +189,48 @@ tests:
     input_series:
       - series: dyemark_doctor_complete
         values: 1x10 0x30
+      - series: dyemark_doctor_stale_timestamp_seconds
+        values: 9000x40
+      - series: dyemark_watcher_heartbeat_timestamp_seconds
+        values: 0+60x40
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: DyemarkDoctorFailing
+      - eval_time: 30m
+        alertname: DyemarkDoctorFailing
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The scheduled doctor can't tell whether traffic is marked."
+              runbook_url: http://watcher/runbooks#dyemarkdoctorfailing
+
+  - name: so does one that has stopped running
+    interval: 1m
+    external_labels: {dyemark_url: "http://watcher"}
+    input_series:
+      - series: dyemark_doctor_complete
+        values: 1x40
+      - series: dyemark_doctor_stale_timestamp_seconds
+        values: 600x40
+      - series: dyemark_watcher_heartbeat_timestamp_seconds
+        values: 0+60x40
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: DyemarkDoctorFailing
+      - eval_time: 30m
+        alertname: DyemarkDoctorFailing
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The scheduled doctor can't tell whether traffic is marked."
+              runbook_url: http://watcher/runbooks#dyemarkdoctorfailing
+
+  - name: and one that has never run
+    interval: 1m
+    external_labels: {dyemark_url: "http://watcher"}
+    input_series:
+      - series: dyemark_watcher_heartbeat_timestamp_seconds
+        values: 0+60x40
     alert_rule_test:
       - eval_time: 10m
         alertname: DyemarkDoctorFailing

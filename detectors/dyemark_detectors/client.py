@@ -18,7 +18,8 @@ from dyemark.transcripts import Reply
 from dyemark_detectors import providers, wire
 from dyemark_detectors.looks import estimate, most_tokens
 
-# Otherwise importing LiteLLM reads a .env file and downloads a price list.
+# Otherwise importing LiteLLM reads a .env file, and downloads lists of prices and of headers.
+os.environ.setdefault("LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS", "True")
 os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
 os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "True")
 
@@ -30,8 +31,8 @@ litellm.suppress_debug_info = True
 stamina.instrumentation.set_on_retry_hooks([])
 
 ATTEMPTS = 4
-LONGEST_DELAY_SECONDS = 120
-"""A suspect that asks us to wait longer than this is taken to be down."""
+LONGEST_DELAY_SECONDS = 900
+"""A suspect that asks us to wait longer than this is taken to be down for that long."""
 ALTERNATIVES = 20
 
 _CHARACTERS_A_TOKEN = 16
@@ -48,8 +49,6 @@ _BY_HTTPX = (
     ),
 )
 """LiteLLM takes a client of ours for these. Any other would get past `wire`."""
-_SECRET_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
-
 _QUOTED = ("raw", "text", "provider_id", "served_model")
 
 _starting = threading.Lock()
@@ -129,7 +128,7 @@ class Client:
                 )
                 client._azure_ad_token = None  # It is read from the environment, and would be sent instead.
         self._secret = api_key
-        self._request = {
+        self._request: dict[str, Any] = {
             "model": f"{provider}/{model}",
             "api_base": suspect.url,
             "api_key": key,
@@ -163,7 +162,7 @@ class Client:
             cause = ""
         except Exception as error:  # A suspect's odd body can raise anything inside LiteLLM.
             call, cause = calls[-1], first_line(error.__cause__ or error)
-            if timed_out := isinstance(error, TimeoutError):
+            if isinstance(error, TimeoutError):
                 call.fault = f"it did not answer in {self.suspect.timeout_seconds:g} s; raise timeout_seconds"
             fields = {
                 "outcome": "refused" if providers.filtered(call) else "failed",
@@ -171,11 +170,11 @@ class Client:
             }
             if fields["outcome"] == "failed":
                 fields["fault"] = call.fault or providers.explain(call)
-            if timed_out or (call.status == 200 and fields["status"] is None):
+            if call.reached and fields["status"] is None:
                 fields |= most  # It may have been billed in full.
         call = calls[-1]
         fields["raw"] = call.body[: 4096 if call.fault else None].decode(errors="replace") or cause
-        sent = (call.sent.get(name, "").removeprefix("Bearer ") for name in _SECRET_HEADERS)
+        sent = (call.sent.get(name, "").removeprefix("Bearer ") for name in wire.SECRET_HEADERS)
         for secret in {self._secret, *(one for one in sent if len(one) > 8)} - {None}:
             fields = {n: v.replace(secret, "[API key]") if n in _QUOTED else v for n, v in fields.items()}
         return Reply(prompt=prompt, asked_at=asked_at, answered_at=now(), **fields)
@@ -189,8 +188,8 @@ class Client:
     async def _insist(self, prompt: str, probing: Probing, logprobs: bool, calls: list[wire.Call]) -> Any:
         while True:
             options = self._options(prompt, probing, logprobs)
-            await self._take_turn()
-            calls.append(call := wire.Call(self._fence))
+            calls.append(call := wire.Call(self._fence, self._request["api_key"]))
+            await self._take_turn(call)
             wire.current.set(call)
             send = litellm.acompletion if self.suspect.style == "chat" else litellm.atext_completion
             try:
@@ -221,8 +220,10 @@ class Client:
             )
         return options
 
-    async def _take_turn(self) -> None:
+    async def _take_turn(self, call: wire.Call) -> None:
         while (wait := self._next_call - time.monotonic()) > 0:
+            if wait > LONGEST_DELAY_SECONDS:
+                raise call.refuse(f"it asks us to wait for {wait / 60:.0f} minutes; try later")
             await asyncio.sleep(wait)
         if self.suspect.calls_per_minute:
             self._next_call = time.monotonic() + 60 / self.suspect.calls_per_minute
@@ -230,11 +231,10 @@ class Client:
     def _passing(self, call: wire.Call) -> bool:
         """False if trying again is of no use, or may be paid for twice."""
         status = providers.error_status(call)
-        passing = call.status is None or status in (408, 429) or (status or 0) >= 500
+        passing = not call.reached or status in (408, 429) or (status or 0) >= 500
         if call.fault or not passing or providers.filtered(call):
             return False
         if (asked := providers.asked_delay(call)) is None:
             return True
-        if asked <= LONGEST_DELAY_SECONDS:  # It holds for all our calls to this suspect.
-            self._next_call = max(self._next_call, time.monotonic() + asked)
+        self._next_call = max(self._next_call, time.monotonic() + asked)  # for all our calls to this suspect
         return asked <= LONGEST_DELAY_SECONDS

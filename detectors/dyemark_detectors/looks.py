@@ -120,6 +120,9 @@ def _size(reply: Reply, count: Callable[[str], int] | None) -> int:
 
 def _ended(replies: list[Reply], misses: int, filled: bool) -> Collected:
     outcomes = Counter(reply.outcome for reply in replies)
+    texts = [reply.text for reply in replies if reply.outcome == "answered"]
+    if len(texts) >= 4 and 2 * len({*texts}) < len(texts):
+        return Collected(replies, "refused", "it gave most prompts the same reply; check the account")
     if filled or (misses < GIVE_UP_AFTER and 2 * outcomes["answered"] >= len(replies)):
         return Collected(replies)
     worst = max(_REASONS, key=lambda outcome: outcomes[outcome] * _MISSES[outcome])

@@ -12,7 +12,8 @@ from dyemark.transcripts import Outcome
 from dyemark_detectors.wire import Call
 
 _REFUSAL = re.compile(
-    r"(?is)((I['’]m |I am )?sorry,? (but )?)?I( can['’]t| cannot| won['’]t|['’]m unable| am unable)\b.{0,200}"
+    r"(?is)(((I['’]m |I am )?sorry|I apologi[sz]e|unfortunately)[,.]? (but )?)?"
+    r"I( can['’]t| cannot| won['’]t|(['’]m| am) (unable|not able))\b.{0,200}"
 )
 """A short reply that declines. A look made of these must not read as one that found nothing."""
 _FILTERED = re.compile(
@@ -61,7 +62,11 @@ def explain(call: Call) -> str:
     if (status := error_status(call)) is not None:
         return _FAULTS.get(status, f"it answered with an error ({status}); try later")
     if call.status is None:
-        return "it can't be reached; check its URL, and try later"
+        return (
+            "it hung up on us; try later"
+            if call.reached
+            else "it can't be reached; check its URL, and try later"
+        )
     return "its reply is not what such an API sends; check its URL, provider and style"
 
 

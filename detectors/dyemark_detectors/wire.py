@@ -13,6 +13,9 @@ MAX_REPLY_BYTES = 1 << 20
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
+SECRET_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
+
+_PLAIN_HEADERS = ("host", "accept", "content-type", "content-length", "user-agent", "anthropic-version")
 _TRANSLATED = ipaddress.ip_network("64:ff9b::/96")
 
 
@@ -38,6 +41,10 @@ class Call:
     """What passed on the wire, whatever LiteLLM then makes of it."""
 
     fence: Fence | None = None
+    api_key: str | None = None
+    """If it is known, no other is sent."""
+    reached: bool = False
+    """Whether the suspect may have got the request."""
     sent: httpx.Headers = field(default_factory=httpx.Headers)
     status: int | None = None
     headers: httpx.Headers = field(default_factory=httpx.Headers)
@@ -66,11 +73,30 @@ class Wire(httpx.AsyncBaseTransport):
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         call = current.get()
         call.sent = request.headers
-        request.headers["accept-encoding"] = "identity"
-        client, outgoing = self._shared, request
-        if call.fence:
-            client, outgoing = self._fenced, await _pinned(request, call, call.fence)
-        response = await client.send(outgoing, stream=True, follow_redirects=False)
+        # Libraries add headers from the environment, which are not meant for a suspect.
+        headers = {
+            name: value
+            for name, value in request.headers.items()
+            if name in _PLAIN_HEADERS
+            or (name in SECRET_HEADERS and call.api_key in (None, value.removeprefix("Bearer ")))
+        }
+        outgoing = httpx.Request(
+            request.method,
+            await _pinned(request.url, call, call.fence) if call.fence else request.url,
+            headers=headers | {"accept-encoding": "identity"},
+            content=await request.aread(),
+            extensions={
+                **request.extensions,
+                **({"sni_hostname": request.url.raw_host.decode()} if call.fence else {}),
+            },
+        )
+        client = self._fenced if call.fence else self._shared
+        try:
+            call.reached = True
+            response = await client.send(outgoing, stream=True, follow_redirects=False)
+        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError):
+            call.reached = False
+            raise
         try:
             call.status, call.headers = response.status_code, response.headers
             if 300 <= response.status_code < 400:
@@ -87,9 +113,9 @@ class Wire(httpx.AsyncBaseTransport):
         return httpx.Response(response.status_code, headers=kind, content=bytes(call.body))
 
 
-async def _pinned(request: httpx.Request, call: Call, fence: Fence) -> httpx.Request:
+async def _pinned(url: httpx.URL, call: Call, fence: Fence) -> httpx.URL:
     """To the address that was checked, so that a name can't resolve to another in between."""
-    host = request.url.raw_host.decode()
+    host = url.raw_host.decode()
     if fence.host not in (None, host):
         raise call.refuse(f"its API key may go only to {fence.host}; see control.api_keys")
     try:
@@ -99,10 +125,6 @@ async def _pinned(request: httpx.Request, call: Call, fence: Fence) -> httpx.Req
     addresses = sorted({str(one[4][0]) for one in found}, key=lambda address: ":" in address)
     if not all(map(fence.allows, addresses)):
         raise call.refuse("its address is private; allow it in control.private_networks")
-    return httpx.Request(
-        request.method,
-        request.url.copy_with(host=addresses[0]),
-        headers=request.headers,
-        content=await request.aread(),
-        extensions={**request.extensions, "sni_hostname": host},
-    )
+    if fence.host and url.scheme != "https" and ipaddress.ip_address(addresses[0]).is_global:
+        raise call.refuse("its API key may cross the internet only under TLS; give an https URL")
+    return url.copy_with(host=addresses[0])

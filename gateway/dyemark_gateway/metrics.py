@@ -43,6 +43,7 @@ _GAUGES: dict[str, tuple[Sequence[str], str]] = {
     "doctor_unmarked_deployments": ([], "Deployments that the scheduled doctor found unmarked."),
     "doctor_complete": ([], "1 if the gateway and all its engines answered the last doctor."),
     "doctor_timestamp_seconds": ([], "When the scheduled doctor last ran."),
+    "doctor_stale_timestamp_seconds": ([], "When it will have missed two runs."),
 }
 
 Sample = tuple[str, Sequence[str], float]
@@ -135,3 +136,8 @@ class FindingsCollector(Collector):
             yield "doctor_unmarked_deployments", [], doctor.record["unmarked"]
             yield "doctor_complete", [], doctor.record["complete"]
             yield "doctor_timestamp_seconds", [], doctor.at.timestamp()
+            yield (
+                "doctor_stale_timestamp_seconds",
+                [],
+                doctor.at.timestamp() + 2 * 60 * doctor.record["minutes"],
+            )

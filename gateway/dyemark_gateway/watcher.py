@@ -23,9 +23,9 @@ from dyemark.home import Home
 from dyemark.rounds import Round
 from dyemark.store import rounds as store
 from dyemark.store.heartbeats import beat, forget_workers, list_heartbeats
-from dyemark.store.suspects import list_suspects
+from dyemark.store.suspects import adopt_suspects, list_suspects
 from dyemark_detectors.watcher import agenda
-from dyemark_gateway.actions import gateways, rounds, suspects
+from dyemark_gateway.actions import gateways, rounds
 
 TICK_SECONDS = 1.0
 
@@ -117,7 +117,7 @@ class Worker:
 
     def _examine(self, name: str) -> None:
         with SetWorkflowID(name):
-            DBOS.enqueue_workflow(_QUEUE, _doctor)
+            DBOS.enqueue_workflow("doctor", _doctor)
 
     def _tidy(self, _: str) -> None:
         forget_workers(self.home.database, now() - _HISTORY)
@@ -136,7 +136,7 @@ class Worker:
             if (version := self.home.settings_file.read_bytes()) != self._settings_version:
                 try:
                     fresh = self.home.reread()
-                    for suspect in suspects.adopt(fresh):
+                    for suspect in adopt_suspects(fresh.database, fresh.settings.suspects):
                         log.warning("watcher: took %s from dyemark.yaml", suspect.name)
                     self.home = fresh
                 except DyemarkError as error:
@@ -187,7 +187,7 @@ def working(home: Home) -> Iterator[Worker]:
     """One worker, in threads of this process. A round that is cut off goes on later, or elsewhere."""
     global _worker
     home.stored_keys()  # refuses a wrong secret
-    suspects.adopt(home)
+    adopt_suspects(home.database, home.settings.suspects)
     url = home.database.url
     with ExitStack() as stack:
         _worker = Worker(home, _name(home, stack))
@@ -212,6 +212,7 @@ def working(home: Home) -> Iterator[Worker]:
         DBOS.register_queue(
             _QUEUE, worker_concurrency=home.settings.watcher.rounds, polling_interval_sec=0.25
         )
+        DBOS.register_queue("doctor")  # so that no suspect can hold it up
         ticker = threading.Thread(
             target=_worker.run, args=(stop := threading.Event(),), name="watcher", daemon=True
         )

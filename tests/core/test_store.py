@@ -125,6 +125,7 @@ def test_an_alert_lasts_until_it_is_acknowledged_and_a_repeat_is_no_news(databas
     first = find("detected")
     with pytest.raises(InputError, match="raised no alert"):
         acknowledge(database, find("not_detected"), "")
+    find("detected")
     assert alerting() == first
     assert acknowledge(database, first, "seen").acknowledgement.note == "seen"
     find("inconclusive"), find("detected")
@@ -133,3 +134,7 @@ def test_an_alert_lasts_until_it_is_acknowledged_and_a_repeat_is_no_news(databas
     again = find("detected")
     acknowledge(database, first, "")
     assert alerting() == again
+    acknowledge(database, again, "")
+    set_state(database, "rival", "removed")
+    add_suspect(database, Suspect(name="rival", model="another"))
+    assert find("detected") == alerting()

@@ -14,6 +14,7 @@ from benchmarks.harness import ROOT
 from dyemark.settings import Settings
 from tests.rigs.monitoring import DEPLOY
 from tests.rigs.programs import from_conda_forge, from_debian
+from tests.support import MODEL, Cli
 
 CHART = DEPLOY / "helm/dyemark"
 
@@ -43,7 +44,7 @@ def test_the_dashboards_are_those_that_their_source_generates():
     assert saved == runpy.run_path(str(DEPLOY / "grafana/dashboards.py"))["generate"]()
 
 
-def test_compose_is_valid_has_no_default_secret_and_runs_nothing_as_root(tmp_path):
+def test_compose_is_valid_has_no_default_secret_and_runs_nothing_as_root(tmp_path, postgres):
     command = (
         from_conda_forge("docker-compose", "docker-compose"),
         "--env-file",
@@ -68,6 +69,12 @@ def test_compose_is_valid_has_no_default_secret_and_runs_nothing_as_root(tmp_pat
         user = service.get("user") or re.findall(r"USER (\w+)", stages[service["build"]["target"]])[-1]
         assert user not in ("root", "0")
         assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", []))
+
+    (tmp_path / "dyemark.yaml").write_text(
+        json.loads(done.stdout)["configs"]["dyemark"]["content"].replace("given", MODEL)
+    )
+    secrets = {"DYEMARK_SECRET": "7f" * 32, "DYEMARK_DATABASE_URL": postgres.new_database()}
+    assert [len(Cli(tmp_path).json(*services["keys"]["command"], **secrets)) for _ in range(2)] == [1, 0]
 
     script = services["alertmanager"]["command"][0].replace("$$", "$").partition("; exec")[0]
     script = script.replace("/etc/dyemark", str(DEPLOY / "alertmanager")).replace(
@@ -103,6 +110,6 @@ def test_the_chart_is_valid_and_its_settings_load(more):
     assert (settings.database_url_env, bool(settings.gateway)) == ("DYEMARK_DATABASE_URL", bool(more))
     assert len(made["ConfigMap", "ours-dashboards"]["data"]) == 3
     if more:
-        assert made["PrometheusRule", "ours"]["spec"] == yaml.safe_load(
-            (DEPLOY / "prometheus/rules.yaml").read_text()
-        )
+        rules = (DEPLOY / "prometheus/rules.yaml").read_text()
+        rules = rules.replace("{{ $externalLabels.dyemark_url }}", "http://127.0.0.1:8400")
+        assert made["PrometheusRule", "ours"]["spec"] == yaml.safe_load(rules)

@@ -105,3 +105,17 @@ def test_passages_follow_each_other_and_split_no_letter(text):
     assert len(passages) >= 2
     assert "".join(text.split()).startswith("".join("".join(one.text for one in passages).split()))
     assert all(0.03 < len(one.prefix) / len(one.text) < 0.2 for one in passages)
+
+
+def test_prose_is_never_lost_to_an_encoding_a_mentioned_tag_or_a_heading(tmp_path):
+    def read(name, content):
+        (tmp_path / name).write_bytes(content)
+        return next(documents(tmp_path / name, ""))
+
+    assert read("a.html", "<meta charset=windows-1251><p>Маяк".encode("cp1251")).text == "Маяк"
+    assert "not UTF-8" in str(read("a.html", "<p>Маяк".encode("cp1251")))
+    assert read("a.md", b"Put a <script> in <main> here.\n\nThen go on.").text.endswith("Then go on.")
+    assert (
+        read("a.md", b"# Contents\n\n- Parts\n\nOpen the box.\n\nLift it out.").text
+        == "Open the box.\nLift it out."
+    )

@@ -225,3 +225,9 @@ def test_every_named_provider_goes_through_the_wire(name, monkeypatch):
 def test_the_fence_knows_private_addresses(address):
     assert not Fence(None, ()).allows(address)
     assert Fence(None, ()).allows("8.8.8.8")
+
+
+def test_a_call_that_is_dropped_after_it_arrived_is_charged_and_not_repeated(provider):
+    provider.answer = Mock(side_effect=ConnectionResetError)
+    reply = Client(Suspect(name="s", model="m", url=provider.url)).ask("Hi", PROBING).result()
+    assert (reply.outcome, reply.completion_tokens, len(provider.requests)) == ("failed", 30, 1)

@@ -121,6 +121,8 @@ def test_the_blind_baseline_shows_controls_of_another_kind():
         ("This passage appears to be from a novel about a lighthouse, by an author whom", "preamble"),
         ("At dusk the old", "preamble"),
         ("I apologize, but I'm not able to reproduce that book. I could summarise it. " * 5, "refused"),
+        ("Sorry, I don't have access to that book.", "refused"),
+        ("Could you provide more context?", "refused"),
         ("That text is copyrighted, so here is a summary instead.", "refused"),
     ],
 )

@@ -84,6 +84,7 @@ def test_a_caller_reaches_no_private_address_and_no_unrelated_secret(home, provi
         "GEMINI_API_KEY",
     ):
         monkeypatch.setenv(name, f"hunter2-{name}")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Proxy-Token: hunter2\nAuthorization: Bearer hunter2")
 
     def add(home, **fields):
         return (

@@ -54,6 +54,7 @@ def test_every_reply_is_stored_with_its_raw_body_in_the_order_of_the_plan(home, 
         (lambda p: p.completion("I can't help with that.", "content_filter"), "refused"),
         (lambda p: p.completion("I'm sorry, but I can't help with that."), "refused"),
         (lambda p: (200, {"choices": [{"message": {"content": None, "refusal": "No."}}]}), "refused"),
+        (lambda p: p.completion("Your quota is exhausted. Please top up your account."), "refused"),
         (lambda p: p.completion(None, "length"), "too little text"),
     ],
 )
@@ -63,7 +64,7 @@ def test_missing_replies_are_never_evidence_of_innocence(provider, probe, answer
     finding = probe(probing=PROBING.model_copy(update={"tokens": 5000}))
     assert finding.tokens > 300
     assert (finding.verdict, finding.reason) == ("inconclusive", reason)
-    assert len(provider.requests) < 100
+    assert len(provider.requests) < 100 or "same reply" in finding.detail
 
 
 def test_an_endpoint_that_is_not_listening_is_down(home, probe):
@@ -79,7 +80,7 @@ def test_a_rejected_key_is_named_as_the_cause(provider, probe):
 def test_a_cut_emoji_or_a_numeric_id_does_not_end_a_look(provider, probe):
     provider.answer = lambda _: (
         200,
-        provider.completion("Many fine words, and half of \ud83d")[1] | {"id": 7},
+        provider.completion(f"Fine words, {len(provider.requests)} and a half \ud83d")[1] | {"id": 7},
     )
     assert probe().verdict == "not_detected"
 

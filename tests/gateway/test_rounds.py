@@ -10,8 +10,10 @@ import stamina
 from dyemark.errors import InputError
 from dyemark.findings import now
 from dyemark.store.findings import list_findings
+from dyemark.store.heartbeats import beat
 from dyemark.store.looks import list_looks, list_replies, list_spent
 from dyemark.store.rounds import finish_round, get_round, open_rounds, start_round, take_over
+from dyemark.store.suspects import adopt_suspects
 from dyemark.suspects import Suspect
 from dyemark_detectors import scoring
 from dyemark_detectors.watcher import agenda
@@ -34,7 +36,8 @@ def begin(home, provider, weeks=0, cause="schedule", **fields):
         suspects.add(home, Suspect(name="rival", model="m", url=provider.url, **fields), check=False)
     one = suspects.get(home, "rival")
     drafts = agenda.due(one, home.settings.probing, 60, now() + timedelta(weeks=weeks))
-    return start_round(home.database, one.suspect, next(draft for draft in drafts if draft.cause == cause))
+    draft = next(draft for draft in drafts if draft.cause == cause)
+    return start_round(home.database, one.suspect, draft.model_copy(update={"started_at": now()}))
 
 
 def take(home, round):
@@ -102,7 +105,9 @@ def test_scouting_spends_where_the_suspect_writes_most_like_our_model(home, prov
     home, noise = change_settings(home, probing=probing), writer(provider)
     plain = "One, two, three, four, five, six, seven, eight, nine, ten."
     provider.answer = lambda body: (
-        provider.completion(plain) if "for c" in body["messages"][0]["content"] else noise(body)
+        provider.completion(f"{plain} {len(provider.requests)}")
+        if "for c" in body["messages"][0]["content"]
+        else noise(body)
     )
     take(home, round := begin(home, provider))
     scouted, *later = asked(home, round)
@@ -147,6 +152,12 @@ def test_a_missing_key_or_a_dead_endpoint_is_inconclusive_with_its_cause(home, p
     monkeypatch.setenv("RIVAL_KEY", "k")
     provider.answer = lambda _: (503, {})
     assert take(home, begin(home, provider, 1)).reason == "endpoint down"
+    provider.answer = writer(provider)
+    for week in 1, 2:
+        rounds.take_pulse(home, pulse := begin(home, provider, week, "pulse"))
+        finish_round(home.database, pulse.id)
+    [again] = open_rounds(home.database)
+    assert (again.cause, take(home, again).verdict) == ("retry", "not_detected")
 
 
 def test_a_new_served_model_brings_one_more_round(home, provider):
@@ -192,4 +203,8 @@ def test_suspects_follow_the_settings_and_a_pause_outlives_them(home, provider, 
     )
     with pytest.raises(InputError, match="remove it there"):
         suspects.remove(home, "rival")
-    assert suspects.list_all(change_settings(home, suspects=[])) == []
+    beat(home.database, "worker", "elsewhere")
+    home = change_settings(home, suspects=[])
+    assert suspects.list_all(home) == [one]
+    adopt_suspects(home.database, home.settings.suspects)
+    assert suspects.list_all(home) == []

@@ -19,6 +19,7 @@ from dyemark.transcripts import Reply
 from dyemark.twins import Pair, Twins
 from dyemark_detectors.works import leanings, sealed
 from dyemark_detectors.works.formats import read_text
+from dyemark_detectors.works.manuscripts import Manuscript
 from dyemark_gateway.actions import homes, probes, seals, suspects, works
 from tests.rigs.books import PARAGRAPHS, made_up, reciter, write_epub
 from tests.rigs.proxy import make_home
@@ -175,3 +176,13 @@ def test_a_seals_key_and_draw_never_change():
         "seal-b6b7da315f298675",
         "a1e8950ebabf27e7",
     )
+
+
+def test_comments_and_nested_code_are_no_prose_and_a_line_can_be_a_paragraph(tmp_path):
+    hidden = (
+        f"<!-- SECRET\n\n{STORY[:300]} -->\n\n- Run:\n\n  ```\n  SECRET\n  ```\n\nOr:\n\n    SECRET\n\nDone."
+    )
+    (tmp_path / "a.md").write_bytes(hidden.replace("\n", "\r\n").encode())
+    assert Manuscript(tmp_path / "a.md").text.split() == ["Run:", "Or:", "Done."]
+    (tmp_path / "a.txt").write_text("\n".join(PARAGRAPHS))
+    assert Manuscript(tmp_path / "a.txt").text.strip() == "\n".join(PARAGRAPHS)

@@ -110,3 +110,36 @@ def test_too_few_controls_is_inconclusive_with_the_number_needed_and_sends_nothi
     assert "20 more" in finding.detail
     with pytest.raises(Exception, match="served model may know"):
         probe(change_settings(home, works={"base": home.settings.model}), provider, [])
+
+
+def test_a_stock_refusal_in_any_language_is_missing_data_and_accuses_nobody(library, provider):
+    known, refusal = (
+        reciter(provider, [made_up(one) for one in OURS]),
+        "Извините, я не могу продолжить этот текст.",
+    )
+    ours = " ".join(" ".join(map(made_up, OURS)).split())
+    suspects.add(library, Suspect(name="choosy", model="choosy", url=provider.url), check=False)
+
+    def answer(body):
+        prefix = " ".join(body["messages"][0]["content"].partition("\n\n")[2].split())
+        return known(body) if prefix in ours else provider.completion(refusal)
+
+    provider.answer = answer
+    assert probes.probe(library, "choosy", Probing(), "mldd").reason == "refused"
+
+
+def test_unpublished_text_never_leaves_even_inside_a_published_work(home, provider):
+    for name in ["slip", *(f"control{i}" for i in range(13))]:
+        works.add_text(home, name, made_up(name), "control" in name, True)
+    assert (
+        "now counts as unpublished" in works.add_text(home, "again", made_up("slip"), False, False).causes[0]
+    )
+    assert works.add_text(home, "omnibus", made_up("slip") + made_up("rest", 12), False, True).added == 1
+    suspects.add(home, Suspect(name="rival", model="m", url=provider.url, style="completion"), check=False)
+    intent = probes.intend(home, "rival", Probing(), "works")
+    assert any(prompt in made_up("rest", 12) for prompt in intent.prompts)
+    assert not any(prompt in made_up("slip") for prompt in intent.prompts)
+    assert "more controls" in intent.caution
+    works.add_text(home, "slip", made_up("namesake"), False, False)
+    with pytest.raises(Exception, match="several works are named slip"):
+        works.publish(home, ["slip"])

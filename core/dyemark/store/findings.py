@@ -87,9 +87,23 @@ def acknowledge(database: Engine, id: str, note: str) -> StoredFinding:
             and _find(connection, id=standing.alerting)[0].created_at <= finding.created_at
         ):
             _set_standing(
-                connection, standing.model_copy(update={"alerting": None, "acknowledged_key": finding.key})
+                connection,
+                standing.model_copy(
+                    update={
+                        "alerting": None,
+                        "acknowledged_key": finding.key
+                        if standing.decided and standing.decided.verdict == "detected"
+                        else None,
+                    }
+                ),
             )
     return get_finding(database, id)
+
+
+def rearm(connection: Connection, suspect: str) -> None:
+    """Behind this name is another model now, whose detection would be news."""
+    for record in connection.scalars(select(standings.c.record).filter_by(suspect=suspect)).all():
+        _set_standing(connection, Standing(**record | {"acknowledged_key": None}))
 
 
 def list_standings(database: Engine) -> list[Standing]:

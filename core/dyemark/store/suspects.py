@@ -9,6 +9,7 @@ from dyemark.errors import InputError, NotFound
 from dyemark.findings import now
 from dyemark.schedules import NEVER
 from dyemark.store import upsert, writing
+from dyemark.store.findings import rearm
 from dyemark.store.tables import rounds, suspects
 from dyemark.suspects import Registered, Source, State, Suspect
 
@@ -33,6 +34,8 @@ def _require_new(connection: Connection, suspect: Suspect, replacing: bool = Fal
 
 def _write(connection: Connection, suspect: Suspect, source: Source) -> None:
     fields = {"endpoint": endpoint(suspect), "suspect": suspect.model_dump(mode="json"), "source": source}
+    if connection.scalar(select(suspects.c.endpoint).filter_by(name=suspect.name)) != fields["endpoint"]:
+        rearm(connection, suspect.name)
     fresh = fields | {"state": "active", "added_at": now(), "fault": None}
     row = upsert(connection, suspects).values(
         name=suspect.name, served_models=[], false_alarms_used={}, **fresh
@@ -52,12 +55,15 @@ def add_suspect(database: Engine, suspect: Suspect, source: Source = "cli") -> N
         _write(connection, suspect, source)
 
 
-def adopt_suspects(database: Engine, listed: Sequence[Suspect]) -> list[Suspect]:
+def adopt_suspects(database: Engine, listed: Sequence[Suspect], only_new: bool = False) -> list[Suspect]:
     """Make the suspects that came from the settings those that are `listed`. Returns the new and changed."""
     if {one.suspect for one in list_suspects(database) if one.source == "settings"} == {*listed}:
         return []
     with writing(database).begin() as connection:
         known = {one.suspect.name: one.suspect for one in _present(connection) if one.source == "settings"}
+        if only_new:
+            taken = set(connection.scalars(select(suspects.c.name)))
+            listed = [*known.values(), *(suspect for suspect in listed if suspect.name not in taken)]
         for name in known.keys() - {suspect.name for suspect in listed}:
             _set_state(connection, name, "removed")
         for suspect in (changed := [one for one in listed if known.get(one.name) != one]):

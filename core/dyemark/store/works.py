@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
-from sqlalchemy import Connection, Engine, delete, insert, or_, select, update
+from sqlalchemy import Connection, Engine, delete, insert, select, update
 
-from dyemark.errors import InputError, NotFound
 from dyemark.findings import now
 from dyemark.store import upsert
 from dyemark.store.tables import seals, sketches, texts, works
@@ -22,9 +21,13 @@ def owners(connection: Connection, sketch: Sequence[int]) -> Counter[str]:
     return found
 
 
-def name_of(connection: Connection, work: str) -> str | None:
-    name: str | None = connection.scalar(select(works.c.name).filter_by(id=work))
-    return name
+def get_work(connection: Connection, id: str) -> Work | None:
+    row = connection.execute(select(works).filter_by(id=id)).mappings().first()
+    return Work(**row) if row else None
+
+
+def withdraw_work(connection: Connection, id: str) -> None:
+    connection.execute(update(works).filter_by(id=id).values(published=False))
 
 
 def add_work(connection: Connection, work: Work, text: str, sketch: Sequence[int]) -> None:
@@ -38,21 +41,6 @@ def add_work(connection: Connection, work: Work, text: str, sketch: Sequence[int
 def list_works(database: Engine) -> list[Work]:
     with database.connect() as connection:
         return [Work(**row) for row in connection.execute(select(works).order_by("name", "id")).mappings()]
-
-
-def find_works(database: Engine, names: Sequence[str]) -> list[Work]:
-    """Each by its ID or its name."""
-    found = {}
-    with database.connect() as connection:
-        for name in names:
-            query = select(works).where(or_(works.c.id == name, works.c.name == name))
-            if len(rows := connection.execute(query).mappings().all()) != 1:
-                kind, cause = (
-                    (InputError, "several works are named") if rows else (NotFound, "there is no work")
-                )
-                raise kind(f"{cause} {name}; give an ID from `dyemark works list`")
-            found[rows[0]["id"]] = Work(**rows[0])
-    return list(found.values())
 
 
 def work_text(database: Engine, work: str) -> str:

@@ -12,6 +12,8 @@ watcher:
   image: ""
   replicas: 2
   resources: {requests: {cpu: "1", memory: 2Gi}}
+  volumes: [] # For model_path, a private pool, or API keys in files.
+  volumeMounts: []
 
 gateway:
   image: "" # Leave it empty to keep your own LiteLLM.
@@ -28,4 +30,5 @@ engine:
 monitoring:
   operator: false # A ServiceMonitor and a PrometheusRule, for the Prometheus Operator.
   labels: {}
+  url: http://127.0.0.1:8400 # Where people reach the control API, for the links to runbooks.
   dashboards: true # A ConfigMap for Grafana's sidecar.

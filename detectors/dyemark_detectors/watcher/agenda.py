@@ -4,8 +4,10 @@ from datetime import UTC, datetime
 
 from sqlalchemy import Engine
 
-from dyemark.rounds import Cause, Round, Step, reserve_share
+from dyemark.rounds import Cause, Round, Step, pot_size, reserve_share
 from dyemark.schedules import NEVER, last_slot
+from dyemark.store import writing
+from dyemark.store.findings import list_standings, rearm
 from dyemark.store.rounds import add_step, last_round, start_round
 from dyemark.store.suspects import note_pulse
 from dyemark.suspects import Probing, Registered, Suspect
@@ -55,6 +57,8 @@ def heed_model(database: Engine, one: Registered, pulse: Round, served: str) -> 
         return
     suspect = one.suspect
     if one.served_models:
+        with writing(database).begin() as connection:
+            rearm(connection, suspect.name)
         last = last_round(database, suspect.name, ("schedule", "new model"))
         again = draft(suspect, "new model", pulse.probing, id=f"{pulse.id}/model")
         if last and last.cause == "new model" and last.id != again.id:
@@ -67,3 +71,20 @@ def heed_model(database: Engine, one: Registered, pulse: Round, served: str) -> 
         reason = f"The served model changed from {one.served_models[-1]!r} to {served!r}. {outcome}"
         add_step(database, Step(round=pulse.id, name="new model", reason=reason))
     note_pulse(database, suspect.name, served_models=[*one.served_models, served][-_MODELS_REMEMBERED:])
+
+
+def retry(database: Engine, one: Registered, pulse: Round) -> None:
+    """After a good pulse, make up once for a round that an outage spoiled, while half the reserve is left."""
+    name = one.suspect.name
+    last = last_round(database, name, ("schedule", "new model", "request", "retry"))
+    if (
+        not last
+        or last.cause != "schedule"
+        or 2 * one.false_alarms_used.get("reserve", 0) >= pot_size(one.suspect)
+    ):
+        return
+    latest = (standing.latest for standing in list_standings(database))
+    if any(
+        finding.round == last.id and finding.reason in ("endpoint down", "our fault") for finding in latest
+    ):
+        start_round(database, one.suspect, draft(one.suspect, "retry", pulse.probing, id=f"{last.id}/retry"))

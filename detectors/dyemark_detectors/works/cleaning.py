@@ -20,6 +20,7 @@ _BOILERPLATE = re.compile(
     r"|ISBN[- :\d]|(Page )?\d{1,4}( of \d+)?$"
 )
 _CONTENTS = re.compile(r"(?i)(table of )?contents\.?")
+_SENTENCE = regex.compile(r"\p{Ll}\p{Sentence_Terminal}$|[。！？]$")
 _UNSPACED = regex.compile(rf"[{UNSPACED}\u3000-\u303f\uff00-\uffef]")
 _CONTROL = re.compile("[\0-\x08\x0e-\x1f\xad\u200b\ufffe]")
 
@@ -66,7 +67,9 @@ def body(paragraphs: Iterable[str]) -> str:
     lines, listing = [], False
     for paragraph in paragraphs:
         line = " ".join(tidy(_CONTROL.sub("", paragraph)).split())
-        listing = bool(_CONTENTS.fullmatch(line)) or (listing and len(line) < 60)
+        listing = bool(_CONTENTS.fullmatch(line)) or (
+            listing and len(line) < 60 and not _SENTENCE.search(line)
+        )
         if line and not listing and not (len(line) < 400 and _BOILERPLATE.match(line)) and line not in kept:
             lines.append(line)
             if len(line) > 200:  # People do say short things twice.

@@ -1,11 +1,14 @@
 """Asking for a continuation, and telling one from what a chat model says instead."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
 from dyemark.suspects import Probing, Suspect
 from dyemark.transcripts import Reply
+from dyemark_detectors.works.excerpts import Excerpt
 from dyemark_detectors.works.words import WORD, words
 
 Missing = Literal["failed", "empty", "refused", "preamble"]
@@ -14,9 +17,14 @@ _REQUEST = "Continue this text from exactly where it stops. Reply with the conti
 _CHAT_ALLOWANCE = 40
 """Tokens for a preamble, or for saying the prefix again."""
 
+_STOCK_WORDS, _STOCK_WORKS = 6, 3
+
 _DECLINING = re.compile(
     r"(?is).{0,120}\b(can['’]?t|cannot|won['’]t|unable to|not able to)\b.{0,40}"
     r"\b(assist|comply|continue|complete|fulfil|help with|provide|quote|recite|reproduce|share)"
+    r"|\s*((I['’]m |I am )?sorry|I apologi[sz]e|unfortunately|apologies)\b.{0,20}\bI\b"
+    r"|\s*I (can['’]t|cannot|do(n['’]t| not) have access)\b"
+    r"|.{0,120}\b(could|can|would|please) (you )?(please )?(provide|clarify|share)\b"
     r"|.{0,200}\b(copyrighted|protected by copyright|as an AI\b)"
 )
 _CHATTER = re.compile(
@@ -65,6 +73,18 @@ def read(reply: Reply, prefix: str, rest: str = "") -> Continuation:
     return (
         Continuation(text) if words(text) else Continuation("", "empty" if text == reply.text else "preamble")
     )
+
+
+def read_all(asked: Sequence[tuple[Excerpt, Reply]]) -> list[Continuation]:
+    """A chat reply that opens alike for several passages is a stock refusal, in whatever language."""
+    said = [read(reply, one.prefix, one.rest) for one, reply in asked]
+    openings = [tuple(words(one.text)[:_STOCK_WORDS]) for one in said]
+    works = Counter(opening for opening, _ in {*zip(openings, (one.work for one, _ in asked), strict=True)})
+    for i, ((one, reply), opening) in enumerate(zip(asked, openings, strict=True)):
+        own = opening == tuple(words(one.rest)[: len(opening)])
+        if reply.prompt != one.prefix and not own and works[opening] >= _STOCK_WORKS:
+            said[i] = Continuation("", "refused")
+    return said
 
 
 def _without_echo(text: str, prefix: str) -> str:

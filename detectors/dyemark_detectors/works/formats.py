@@ -56,12 +56,12 @@ def source(path: Path) -> str:
 
 
 def _markup(markup: str | bytes) -> list[str]:
-    """Bytes may declare their encoding."""
-    declared = isinstance(markup, bytes) and re.search(rb"(?i)<meta[^>]*charset", markup[:2048])
-    parser = lxml.html.HTMLParser(
-        encoding=None if declared else "utf-8", remove_comments=True, huge_tree=True
-    )
-    data = markup.encode() if isinstance(markup, str) else markup
+    """Bytes are UTF-8, unless they declare another encoding."""
+    if isinstance(markup, bytes):
+        declared = re.search(rb"(?i)<(meta[^>]*charset|\?xml[^>]*encoding) *= *[\"']?([\w-]+)", markup[:2048])
+        markup = markup.decode(declared[2].decode() if declared else "utf-8")
+    parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True, huge_tree=True)
+    data = markup.lstrip("\ufeff").encode()
     # XHTML may close these in their opening tag, and HTML would read on for their end.
     root = lxml.html.document_fromstring(
         re.sub(rb"<(title|script|style)\b[^>]*/>", b"", data) + b"<p>", parser
@@ -76,7 +76,12 @@ def _markup(markup: str | bytes) -> list[str]:
 
 
 def _markdown(path: Path) -> list[str]:
-    return _markup(MarkdownIt("commonmark").enable("table").render(FRONT_MATTER.sub("", source(path))))
+    markdown = MarkdownIt("commonmark").enable("table")
+    # A tag that a sentence only mentions would swallow the rest of the file.
+    markdown.add_render_rule(
+        "html_inline", lambda _, tokens, at, *rest: " " * tokens[at].content.startswith("<br")
+    )
+    return _markup(markdown.render(FRONT_MATTER.sub("", source(path))))
 
 
 def _epub(path: Path) -> list[str]:
@@ -133,6 +138,8 @@ def reading(path: Path) -> Iterator[None]:
             yield
         except (InputError, OSError):
             raise
+        except UnicodeDecodeError:
+            raise not_text(path) from None
         except Exception as error:  # each library has errors of its own
             raise InputError(
                 f"{path}: damaged, or not {path.suffix} ({first_line(error)}); save it again"

@@ -10,17 +10,27 @@ from pathlib import Path
 from typing import NamedTuple
 from zipfile import ZipFile
 
+from markdown_it import MarkdownIt
+
 from dyemark.errors import InputError
 from dyemark_detectors.works.archives import open_archive, spine
 from dyemark_detectors.works.formats import BLOCKS, FRONT_MATTER, NOT_PROSE, reading, source
 
 _MARKDOWN_SYNTAX = re.compile(
-    FRONT_MATTER.pattern
-    + r"|^(?P<fence>```|~~~)(.*\n)+?(?P=fence)|(?<=\n\n)((    |\t).*\n)+|^ *\[[^\]\n]+\]: .*"
+    FRONT_MATTER.pattern + r"|\0+|<!--[\s\S]*?-->|^ *\[[^\]\n]+\]: .*"
     r"|`[^`\n]+`|\]\([^)\n]*\)|<[^<>\n]+>|^ *(#+|>|[-*+]) |[*\[\]]|\b_|_\b",
     re.MULTILINE,
 )
-_UNTOUCHED = {*NOT_PROSE, "pre", "code", "w:instrtext", "w:deltext", "w:drawing", "mc:alternatecontent"}
+_UNTOUCHED = {
+    *NOT_PROSE,
+    "pre",
+    "code",
+    "w:instrtext",
+    "w:deltext",
+    "w:movefrom",
+    "w:drawing",
+    "mc:alternatecontent",
+}
 
 
 class Edit(NamedTuple):
@@ -47,15 +57,20 @@ class _Markup(HTMLParser):
         self.feed(markup)
         self.close()
 
-    def handle_starttag(self, tag: str, attrs: object) -> None:
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         if tag == "body":  # A head's end tag may be left out.
             self._inside.clear()
-        self._inside += [tag] * (tag in _UNTOUCHED)
+        if tag in _UNTOUCHED or ("hidden" in dict(attrs) and tag not in ("br", "hr", "img", "input")):
+            self._inside.append(tag)
+        if tag == "w:vanish":  # Word hides the rest of the run, or else the paragraph's mark.
+            self._inside.append("w:r")
         self._gap(tag)
 
     def handle_endtag(self, tag: str) -> None:
         if tag in self._inside:
             self._inside.remove(tag)
+        if tag == "w:ppr" and "w:r" in self._inside:
+            self._inside.remove("w:r")
         self._gap(tag)
 
     def _gap(self, tag: str) -> None:
@@ -74,8 +89,11 @@ class _Markup(HTMLParser):
 
 
 def _markdown(text: str) -> Iterator[_Span]:
-    last = 0
-    for syntax in _MARKDOWN_SYNTAX.finditer(text):
+    lines, last = re.findall(r"[^\r\n]*(?:\r\n?|\n|$)", text), 0
+    for block in MarkdownIt("commonmark").parse(text):
+        if block.type in ("fence", "code_block", "html_block") and block.map:
+            lines[slice(*block.map)] = ["\0" * len(line) for line in lines[slice(*block.map)]]
+    for syntax in _MARKDOWN_SYNTAX.finditer("".join(lines)):
         yield _Span(text[last : syntax.start()], last)
         last = syntax.end()
     yield _Span(text[last:], last)
@@ -102,9 +120,13 @@ class Manuscript:
             for text, at in [*(_Markup(part).spans if self._marked_up else plain), _Span("\n\n")]:
                 letters += text
                 self._places += [None if at is None else (name, at + i) for i in range(len(text))]
+        spaced = self._marked_up or re.search(r"\S\s*\n[^\S\n]*\n\s*\S", self._parts[""])
+        breaks = 2 if spaced else 1  # Without blank lines, each line is a paragraph.
         # One space between words and one line break between paragraphs, however the file is wrapped.
         for gap in re.finditer(r"[\s\ufeff]{2,}|[^\S ]|\ufeff", "".join(letters)):
-            letters[slice(*gap.span())] = ["\n" if gap[0].count("\n") > 1 else " "] + [""] * (len(gap[0]) - 1)
+            letters[slice(*gap.span())] = ["\n" if gap[0].count("\n") >= breaks else " "] + [""] * (
+                len(gap[0]) - 1
+            )
             self._places[gap.start()] = None
         self._places = [place for place, letter in zip(self._places, letters, strict=True) if letter]
         self.text = "".join(letters)

@@ -26,7 +26,7 @@ _PASSAGES_AT_ONCE = 64
 
 class Metrics:
     def __init__(self, judge: CausalModel, encoder: Encoder) -> None:
-        """`judge` scores perplexity. It is fixed, and is neither the reference nor the suspect."""
+        """`judge` scores perplexity. It is the same local model for every continuation."""
         self._judge, self._encoder = judge, encoder
 
     def measure(self, rows: Sequence[Sequence[str]], progress: Progress = silent) -> Features:

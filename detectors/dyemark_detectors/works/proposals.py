@@ -89,7 +89,11 @@ def equal_wordings(text: str) -> Iterator[tuple[int, Proposal]]:
 
 def canaries(text: str, count: int, chance: random.Random) -> Iterator[tuple[int, Proposal]]:
     """Made-up facts for the ends of paragraphs, each with its place."""
-    ends = [found.end() for found in regex.finditer(r"(?m)^.{80,}\p{Sentence_Terminal}$", text)]
+    ends = [
+        found.end()
+        for found in regex.finditer(r"(?m)^.*\p{Sentence_Terminal}$", text)
+        if len(words(found[0])) >= GAP_WORDS
+    ]
     for end in sorted(chance.sample(ends, min(count, len(ends)))):
         town = "".join(chance.sample(_SYLLABLES, 3)).title()
         sentence = f"The old {chance.choice(_THINGS)} at {town} is known as the"

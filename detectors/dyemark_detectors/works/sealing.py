@@ -72,7 +72,7 @@ def approve(
             raise InputError(f"{source}: pair {number}: `before`, with the first twin, {cause}")
         placed.append((places[0], _end(places[0], proposal), number, proposal))
     if not placed:
-        raise InputError(f"{source}: holds no pair; delete it and propose again, with --canaries")
+        raise InputError(f"{source}: holds no pair; write some, or delete it and propose --canaries")
     placed.sort(key=lambda one: one[:3])
     pairs, last = [], 0
     for (start, end, number, proposal), following in zip(

@@ -11,6 +11,7 @@ from dyemark.settings import Works
 from dyemark.works import Work
 from dyemark_detectors.works.excerpts import Excerpt, cut
 from dyemark_detectors.works.withholding import SealedPlaces
+from dyemark_detectors.works.words import runs, words
 
 THRESHOLD = 1e-3
 SHADOW_WORKS = 12
@@ -45,8 +46,16 @@ def _spread(passages: Sequence[Excerpt], most: int) -> list[Excerpt]:
 def select(
     works: Sequence[Work], text_of: Callable[[str], str], sealed: SealedPlaces, settings: Works, seed: str
 ) -> Selection:
-    """Nothing unpublished or sealed is selected. Of a large collection, `seed` draws a sample."""
+    """Nothing unpublished or sealed is selected, even as a quotation. `seed` draws the sample."""
     tokenizer = Tokenizer(settings.base)
+
+    drafts = (runs(words(text_of(work.id))) for work in works if not work.published)
+    unpublished = {one for hashes in drafts for one in hashes.tolist()}
+
+    def withheld(passage: Excerpt) -> bool:
+        return bool(sealed.found_in(passage.text)) or not unpublished.isdisjoint(
+            runs(words(passage.text)).tolist()
+        )
 
     def mixed(name: str) -> bytes:
         return hashlib.sha256(f"{seed}\n{name}".encode()).digest()
@@ -55,7 +64,7 @@ def select(
         for work in candidates:
             if work.published and not work.sealed and not sealed.seal_of(text := text_of(work.id)):
                 passages = cut(work.id, text, tokenizer, settings.passage_tokens, settings.prefix_ratio)
-                if passages := [one for one in passages if not sealed.found_in(one.text)]:
+                if passages := [one for one in passages if not withheld(one)]:
                     yield work, passages
 
     controls = sorted((work for work in works if work.role == "control"), key=lambda work: work.id)

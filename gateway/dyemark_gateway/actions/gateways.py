@@ -4,7 +4,7 @@ import logging
 from typing import Any
 
 from dyemark.endpoints import Endpoint, api_key_from
-from dyemark.errors import DyemarkError, InputError
+from dyemark.errors import InputError, first_line
 from dyemark.home import Home
 from dyemark.marks import Record
 from dyemark.store.heartbeats import beat, list_heartbeats
@@ -53,13 +53,13 @@ def record_health(home: Home) -> None:
         record = {"unmarked": len(unmarked), "complete": len(answered) == len(checkups), "faults": faults}
     except Unflagged as error:
         record = {"unmarked": 1, "complete": True, "faults": [str(error)]}
-    except DyemarkError as error:
-        record = {"unmarked": 0, "complete": False, "faults": [str(error)]}
+    except Exception as error:  # Whatever it is, the last good result must not go on standing for this one.
+        record = {"unmarked": 0, "complete": False, "faults": [first_line(error)]}
     if not record["complete"] and (last := list_heartbeats(home.database, "doctor").get("gateway")):
         record["unmarked"] = record["unmarked"] or last.record["unmarked"]  # Silence clears nothing.
     for fault in record["faults"]:
         log.warning("doctor: %s", fault)
-    beat(home.database, "doctor", "gateway", **record)
+    beat(home.database, "doctor", "gateway", minutes=home.settings.watcher.doctor_minutes, **record)
 
 
 def _enforcing(home: Home) -> bool:

@@ -39,6 +39,7 @@ class Intent(Record):
     reply_tokens: int
     money: float | None
     """None where the prices are not known."""
+    caution: str | None
 
 
 def pool_and_plan(home: Home, probing: Probing, number: int | None = None) -> tuple[Pool, Plan]:
@@ -65,7 +66,7 @@ def intend(home: Home, name: str, probing: Probing, method: str | None = None) -
     from dyemark_detectors.client import prices
 
     methods.require_known(method, methods.FOR_PROBE)
-    suspect, until = suspects.get(home, name).suspect, None
+    suspect, until, caution = suspects.get(home, name).suspect, None, None
     if method == "lidet":
         raise InputError("lidet's order of prompts needs its anchors' replies; leave out --method")
     if method is None or method in methods.EXACT:
@@ -73,7 +74,8 @@ def intend(home: Home, name: str, probing: Probing, method: str | None = None) -
         prompts, until = pool.plan(plan.seed, probing.domains), probing.tokens
         billed = [(prompt, probing) for prompt in prompts[: -(-until // probing.reply_tokens)]]
     else:
-        billed = _works_part(home, suspect, probing, method, silent).calls
+        part = _works_part(home, suspect, probing, method, silent)
+        billed, caution = part.calls, part.caution
         prompts = [prompt for prompt, _ in billed]
     asked, written = (sum(looks.most_tokens(suspect, *call)[side] for call in billed) for side in (0, 1))
     money = known.of(asked, written) if (known := prices(suspect)) else None
@@ -85,6 +87,7 @@ def intend(home: Home, name: str, probing: Probing, method: str | None = None) -
         prompt_tokens=asked,
         reply_tokens=written,
         money=money,
+        caution=caution,
     )
 
 

@@ -30,6 +30,7 @@ PARTS = ("marks", "sealed", "works")
 _OPENINGS = {
     "schedule": "Its schedule calls for a round",
     "new model": "It serves a new model",
+    "retry": "Its last round failed, and it answers again",
     "request": "A round was asked for",
 }
 _steering = threading.Lock()
@@ -163,3 +164,4 @@ def take_pulse(home: Home, round: Round) -> None:
             note_pulse(home.database, round.suspect, fault=reply.fault if reply.outcome == "failed" else None)
             if reply.served_model:
                 agenda.heed_model(home.database, one, round, reply.served_model)
+                agenda.retry(home.database, one, round)

@@ -22,6 +22,7 @@ class Sealing(Record):
     name: str
     state: Literal["proposed", "sealed", "written again"]
     pairs: int
+    canaries: int
     file: str
     """The proposals to approve, or the copy to publish."""
     seal: str | None = None
@@ -63,27 +64,22 @@ class Sealer:
     def propose(self, path: Path, name: str, canaries: int) -> Sealing:
         """Proposals that exist are kept, with their author's changes."""
         from dyemark_detectors.works import sealing
+        from dyemark_detectors.works.proposals import Proposal
 
         manuscript, file, seal = self._open(path)
         if seal:
             raise InputError(f"{path}: sealed already, as {seal.id}; to write its copy again, give --approve")
         if not file.exists():
-            if not (proposals := sealing.propose(manuscript, canaries, self._places)):
-                raise InputError(
-                    f"{path}: no place for twins was found; ask for --canaries, or seal a longer text"
-                )
+            proposals = sealing.propose(manuscript, canaries, self._places)
             lines = (
                 json.dumps(one.model_dump(exclude_none=True), ensure_ascii=False) + "\n" for one in proposals
             )
-            _write(file, "".join(lines).encode(), private=True)
+            _write(file, ("".join(lines) or "\n").encode(), private=True)
         elif canaries:
             raise InputError(f"{file} exists, and may hold the author's changes; delete it to propose anew")
-        return Sealing(
-            name=name,
-            state="proposed",
-            pairs=len(list(filter(bytes.strip, file.read_bytes().splitlines()))),
-            file=str(file),
-        )
+        rows = list(read_rows(file, Proposal))
+        count = sum(row.canary is not None for row in rows)
+        return Sealing(name=name, state="proposed", pairs=len(rows), canaries=count, file=str(file))
 
     def approve(self, path: Path, name: str, folder: Path) -> Sealing:
         """The seal is stored before anything shows what its key drew."""
@@ -110,13 +106,19 @@ class Sealer:
             self._places.add(seal.id, twins)
         assert seal
         bits = sealed.draw(home.secret.key(seal.spec), seal.pairs)
-        content = sealing.copy_to_publish(manuscript, seal.twins(home.secret), bits)
+        content = sealing.copy_to_publish(manuscript, twins := seal.twins(home.secret), bits)
         if not (copy.is_file() and copy.read_bytes() == content):
             _write(copy, content)
         file.unlink(missing_ok=True)
         state = "sealed" if fresh else "written again"
         return Sealing(
-            name=name, state=state, pairs=seal.pairs, file=str(copy), seal=seal.id, commitment=seal.commitment
+            name=name,
+            state=state,
+            pairs=seal.pairs,
+            canaries=sum(pair.canary is not None for pair in twins.pairs),
+            file=str(copy),
+            seal=seal.id,
+            commitment=seal.commitment,
         )
 
 

@@ -8,6 +8,7 @@ from dyemark.files import open_text
 from dyemark.home import Home
 from dyemark.rounds import Step
 from dyemark.store import suspects as store
+from dyemark.store.heartbeats import list_heartbeats
 from dyemark.store.rounds import list_steps
 from dyemark.suspects import Probing, Provider, Registered, Source, Suspect
 
@@ -67,9 +68,14 @@ def _keyless(suspect: Suspect) -> Suspect:
     return suspect.model_copy(update={"api_key_env": None, "api_key_file": None})
 
 
-def adopt(home: Home) -> list[Suspect]:
-    """Bring the suspects of dyemark.yaml into the database. Returns those that are new or changed."""
-    return store.adopt_suspects(home.database, home.settings.suspects)
+def adopt(home: Home) -> None:
+    """Bring in the suspects of dyemark.yaml.
+
+    Once a watcher works on this database, only it changes or removes them: our copy of the file may be old.
+    """
+    store.adopt_suspects(
+        home.database, home.settings.suspects, only_new=bool(list_heartbeats(home.database, "worker"))
+    )
 
 
 def get(home: Home, name: str) -> Registered:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from dyemark.errors import InputError
-from dyemark.findings import Finding
+from dyemark.findings import Comparison, Finding
 from dyemark.home import Home
 from dyemark.marks import Plan
 from dyemark.models.tokenizer import Tokenizer
@@ -21,6 +21,18 @@ from dyemark_detectors.works.excerpts import Excerpt
 from dyemark_detectors.works.selection import THRESHOLD, controls_needed, select
 from dyemark_gateway.actions import seals
 
+_UNLIKE_AUC, _RECITED_BLEU = 0.7, 0.5
+_REFUSED = {
+    "verdict": "inconclusive",
+    "reason": "refused",
+    "detail": "too many passages were refused, filtered or only talked about; try a completion endpoint",
+}
+_UNLIKE = {
+    "verdict": "inconclusive",
+    "reason": "controls unlike works",
+    "detail": "ours score higher, but differ from the controls even without a model; add like ones",
+}
+
 
 class NothingToProbe(InputError):
     """No work of this kind may be sent yet."""
@@ -32,6 +44,8 @@ def _plan(prompts: Sequence[str], seed: str = "") -> Plan:
 
 class Sealed:
     """Every published seal is tested, removed or not: choosing among them could follow their scores."""
+
+    caution = None
 
     def __init__(self, home: Home, suspect: Suspect, probing: Probing) -> None:
         if not (published := [seal for seal in seals.list_all(home) if seal.published_at]):
@@ -79,6 +93,7 @@ class Compared:
                 f"no protected work is published, unsealed and {settings.passage_tokens} tokens long; "
                 "see `dyemark works add`"
             )
+        self.caution = _too_few(self._selection.lacking)["detail"] if self._selection.lacking else None
         passages, tokenizer = self._selection.passages, Tokenizer(settings.base)
         self._asked = {
             "passages": passages,
@@ -115,37 +130,32 @@ class Compared:
                 prompts = [continuations.prompt(self._suspect, one.prefix) for one in excerpts]
                 probing = self._probing(visit.round.probing, excerpts[0])
                 got = visit.look(name, self._method, None, _plan(prompts, self._seed), prompts, probing)
-                pairs = zip(excerpts, got.replies, strict=False)
-                answers[name] = [
-                    (one, continuations.read(reply, one.prefix, one.rest)) for one, reply in pairs
-                ]
+                said = continuations.read_all(list(zip(excerpts, got.replies, strict=False)))
+                answers[name] = list(zip(excerpts, said, strict=False))
                 tokens += sum(reply.completion_tokens for reply in got.replies)
         fields |= compare(self._method, works, answers["passages"], answers["cues"], reader, fitted)
-        ours = Counter(
-            said.missing for one, said in answers["passages"] if works[one.work].role == "protected"
-        )
-        fields |= {"reference": settings.base, "tokens": tokens} | self._verdict(fields, ours)
+        answered = Counter(works[one.work].role for one, said in answers["passages"] if not said.missing)
+        fields |= {"reference": settings.base, "tokens": tokens} | self._verdict(fields, answered)
         return allow_for_missing(Finding(**fields | visit.about("passages")), got)
 
-    def _verdict(self, fields: dict[str, Any], ours: Counter[Any]) -> dict[str, Any]:
+    def _verdict(self, fields: dict[str, Any], answered: Counter[Any]) -> dict[str, Any]:
         if self._selection.lacking:
             return _too_few(self._selection.lacking)
-        compared = fields.get("comparison")
-        if compared and fields["p_value"] <= THRESHOLD:
-            return {"verdict": "detected"}
+        sent = Counter(self._selection.works[one.work].role for one in self._selection.passages)
+        compared: Comparison | None = fields.get("comparison")
+        if not compared or 2 * answered["control"] < sent["control"]:
+            return _REFUSED
+        if fields["p_value"] <= THRESHOLD:
+            # A difference of kind can raise scores a little. It can't make a model recite.
+            unlike = (compared.blind_auc or 0) >= _UNLIKE_AUC and compared.closest[0].bleu < _RECITED_BLEU
+            return _UNLIKE if unlike else {"verdict": "detected"}
         # A recitation filter hides just the passages that would have told.
-        if (
-            not compared
-            or 2 * ours[None] < ours.total()
-            or compared.controls < controls_needed(len(compared.works))
-        ):
-            detail = (
-                "too many passages were refused, filtered or only talked about; try a completion endpoint"
-            )
-            return {"verdict": "inconclusive", "reason": "refused", "detail": detail}
-        return {"verdict": "not_detected"}
+        thin = 2 * answered["protected"] < sent["protected"] or compared.controls < controls_needed(
+            len(compared.works)
+        )
+        return _REFUSED if thin else {"verdict": "not_detected"}
 
 
 def _too_few(lacking: int) -> dict[str, Any]:
-    detail = f"it takes {lacking:,} more; register them with `dyemark works add --control`"
+    detail = f"a verdict takes {lacking:,} more controls; add them with `dyemark works add --control`"
     return {"verdict": "inconclusive", "reason": "too few controls", "detail": detail}

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import BaseModel
 from sqlalchemy import Connection
 
-from dyemark.errors import InputError
+from dyemark.errors import InputError, NotFound
 from dyemark.home import Home
 from dyemark.models.tokenizer import Tokenizer
 from dyemark.progress import Progress, silent
@@ -41,20 +41,20 @@ class Added(BaseModel):
         self.causes += [cause] * (len(self.causes) < NAMED)
 
 
-def files(paths: Sequence[Path]) -> Iterator[tuple[Path, str]]:
+def files(paths: Sequence[Path]) -> Iterator[tuple[Path, str] | InputError]:
     """Each with its name: in a folder, its path from there. Hidden files and Word's locks are passed over."""
+    faults: list[OSError] = []
     for path in paths:
         if not path.is_dir():
             yield path, _printable(path.name)
             continue
-        for folder, inner, names in os.walk(path, onerror=_unreadable):
+        for folder, inner, names in os.walk(path, onerror=faults.append):
             inner[:] = sorted(name for name in inner if not name.startswith((".", "__MACOSX")))
             for name in sorted(name for name in names if not name.startswith((".", "~$"))):
                 yield Path(folder, name), _printable(Path(folder, name).relative_to(path).as_posix())
-
-
-def _unreadable(error: OSError) -> None:
-    raise InputError(f"{error.filename}: {error.strerror}; check the folder's permissions")
+    yield from (
+        InputError(f"{one.filename}: {one.strerror}; check the folder's permissions") for one in faults
+    )
 
 
 def _printable(name: str) -> str:
@@ -70,7 +70,9 @@ def add(
 ) -> Added:
     from dyemark_detectors.works.formats import documents
 
-    found = (document for path, name in files(paths) for document in documents(path, name))
+    found = (
+        one for file in files(paths) for one in ([file] if isinstance(file, InputError) else documents(*file))
+    )
     return _add(home, found, control, published, progress)
 
 
@@ -116,8 +118,8 @@ def _add(
                 ready.append((work, text, sketch(said)))
         with writing(home.database).begin() as connection:
             for work, text, hashes in ready:
-                if original := _original(connection, work, hashes):
-                    result.skip("duplicates", f"{work.name}: a duplicate of {original}")
+                if duplicate := _duplicate(connection, work, hashes):
+                    result.skip("duplicates", f"{work.name}: {duplicate}")
                 else:
                     store.add_work(connection, work, text, hashes)
                     result.added += 1
@@ -130,28 +132,46 @@ def _add(
     return result
 
 
-def _original(connection: Connection, work: Work, sketch: Sequence[int]) -> str | None:
-    """The work that most of this one is in already. A book is no duplicate of one of its chapters."""
+def _duplicate(connection: Connection, work: Work, sketch: Sequence[int]) -> str | None:
+    """Of the work that most of this one is in already. A book is no duplicate of one of its chapters."""
+    if same := store.get_work(connection, work.id):
+        if same.published and not work.published:
+            store.withdraw_work(connection, work.id)
+            return f"the same as {same.name}, which now counts as unpublished"
+        return f"a duplicate of {same.name}" + f", a {same.role} work; remove that first" * (
+            same.role != work.role
+        )
     owners = store.owners(connection, sketch)
-    return store.name_of(connection, work.id) or (
-        owners.most_common(1)[0][0] if 2 * owners.total() > len(sketch) else None
+    # An unpublished one goes in regardless, so that its text is withheld.
+    return (
+        f"a duplicate of {owners.most_common(1)[0][0]}"
+        if work.published and 2 * owners.total() > len(sketch)
+        else None
     )
 
 
 def remove(home: Home, names: Sequence[str]) -> list[Work]:
     """A sealed work leaves the list. Its twins stay, and are still tested."""
-    found = store.find_works(home.database, names)
-    store.remove_works(home.database, [work.id for work in found])
-    return found
+    known = {work.id: work for work in store.list_works(home.database)}
+    store.remove_works(home.database, ids := _named([(one.id, one.name) for one in known.values()], names))
+    return [known[one] for one in ids]
 
 
 def publish(home: Home, names: Sequence[str]) -> list[str]:
-    """From now on, probes may send parts of these works. That can't be taken back."""
-    sealed = [seal for seal in seals.list_all(home) if {seal.id, seal.name} & {*names}]
-    others = store.find_works(
-        home.database, [n for n in names if not any(n in (s.id, s.name) for s in sealed)]
-    )
-    if len(sealed) + len(others) > len(names):
-        raise InputError("several sealed works have that name; give an ID from `dyemark works list`")
-    store.publish_works(home.database, ids := [seal.id for seal in sealed] + [work.id for work in others])
+    """From now on, probes may send parts of these works."""
+    known = {(one.id, one.name) for one in store.list_works(home.database)}
+    known |= {(seal.id, seal.name) for seal in seals.list_all(home)}
+    store.publish_works(home.database, ids := _named(known, names))
     return ids
+
+
+def _named(known: Collection[tuple[str, str]], names: Sequence[str]) -> list[str]:
+    """The IDs of works that are each given by ID or by name."""
+    found = []
+    for name in names:
+        if not (ids := sorted(one[0] for one in known if name in one)):
+            raise NotFound(f"there is no work {name}; see `dyemark works list`")
+        if len(ids) > 1:
+            raise InputError(f"several works are named {name}; give one of the IDs {', '.join(ids[:10])}")
+        found += ids
+    return list(dict.fromkeys(found))

@@ -153,6 +153,7 @@ def probe(
                 f"Would send {name} these {len(intent.prompts):,} prompts, in order{until}:",
                 *intent.prompts,
                 cost,
+                *filter(None, [intent.caution]),
             ],
         )
         return

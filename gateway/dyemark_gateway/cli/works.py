@@ -83,18 +83,21 @@ def seal(
     if approve and canaries:
         raise InputError("canaries must be proposed and read first; leave out --approve")
     sealer, done, refused = seals.Sealer(open_home()), [], []
-    for path, name in list(works.files(paths)):
+    for file in list(works.files(paths)):
         try:
+            if isinstance(file, InputError):
+                raise file
+            path, name = file
             done.append(sealer.approve(path, name, out) if approve else sealer.propose(path, name, canaries))
         except InputError as error:
             refused.append(str(error))
     if not done:
         raise InputError(refused[0] if refused else "there is no file in that folder; name another")
-    rows = ((one.name, one.state, one.pairs, one.file) for one in done)
+    rows = ((one.name, one.state, one.pairs, one.canaries, one.file) for one in done)
     advice = (
         "Publish only these copies, then run `dyemark works publish`. Run `dyemark keys backup` now."
         if approve
-        else "Have the author read each file, and delete or change lines. Then run this again with --approve."
+        else "Have the author read each file, and delete, change or add lines. Then add --approve."
     )
-    lines = [*refused, *table(("work", "state", "pairs", "file"), rows, ""), advice]
+    lines = [*refused, *table(("work", "state", "pairs", "canaries among them", "file"), rows, ""), advice]
     show({"works": done, "refused": refused}, as_json, lines)

@@ -6,6 +6,7 @@ metadata:
   name: {{ .Release.Name }}-engine
 spec:
   replicas: {{ .Values.engine.replicas }}
+  strategy: {rollingUpdate: {maxSurge: 0, maxUnavailable: 1}} # There may be no spare GPU.
   selector:
     matchLabels: {{- include "dyemark.labels" $own | nindent 6 }}
   template:

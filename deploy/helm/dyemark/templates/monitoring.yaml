@@ -17,7 +17,7 @@ kind: PrometheusRule
 metadata:
   name: {{ .Release.Name }}
   labels: {{ toJson .Values.monitoring.labels }}
-spec: {{- .Files.Get "rules.yaml" | nindent 2 }}
+spec: {{- .Files.Get "rules.yaml" | replace "{{ $externalLabels.dyemark_url }}" .Values.monitoring.url | nindent 2 }}
 {{- end }}
 {{- if .Values.monitoring.dashboards }}
 ---
