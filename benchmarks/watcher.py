@@ -121,6 +121,7 @@ def main() -> None:
         and years["years"] >= 2000
     )
     rows["lost_or_doubled"]["met"] &= chaos["kills_during_rounds"] == chaos["kills"]
+    rows["tokens_vs_fixed_plan"]["worst"] = max(one["spent"] for one in students.values()) / FIXED_PLAN
     rows["tokens_vs_fixed_plan"]["met"] &= all(one["verdict"] == "detected" for one in students.values())
     report("watcher", rows)
 

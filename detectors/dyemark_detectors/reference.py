@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Protocol
 
@@ -54,12 +55,14 @@ class LocalReference:
 class Remembering:
     """For a round, whose looks each read the replies of those before."""
 
-    def __init__(self, reference: Reference) -> None:
-        self.name, self.answer = reference.name, reference.answer
+    def __init__(self, reference: Reference, turn: AbstractContextManager[object] | None = None) -> None:
+        """`turn` is held while the model reads."""
+        self.name, self.answer, self._turn = reference.name, reference.answer, turn or nullcontext()
         self._read = lru_cache(1024)(lambda tokens: reference.top_logprobs(list(tokens)))
 
     def top_logprobs(self, tokens: list[int]) -> Top:
-        return self._read(tuple(tokens))
+        with self._turn:
+            return self._read(tuple(tokens))
 
 
 class RemoteReference:

@@ -119,3 +119,4 @@ def test_prose_is_never_lost_to_an_encoding_a_mentioned_tag_or_a_heading(tmp_pat
         read("a.md", b"# Contents\n\n- Parts\n\nOpen the box.\n\nLift it out.").text
         == "Open the box.\nLift it out."
     )
+    assert read("a.md", b"One \x1b[32mgreen\x1b[0m\x0cpage.").text == "One green page."

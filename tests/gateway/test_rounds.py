@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 import stamina
 
+from benchmarks.watcher_rig import scheduled_round
 from dyemark.errors import InputError
 from dyemark.findings import now
+from dyemark.policy import Layer
 from dyemark.store.findings import list_findings
 from dyemark.store.heartbeats import beat
 from dyemark.store.looks import list_looks, list_replies, list_spent
@@ -20,7 +22,7 @@ from dyemark_detectors.watcher import agenda
 from dyemark_gateway.actions import engines, rounds, suspects
 from tests.rigs.proxy import change_settings, make_home
 from tests.rigs.writers import writer
-from tests.support import OTHER_SECRET, SECRET, write_rows
+from tests.support import MODEL, OTHER_SECRET, SECRET, at_once, steering, write_rows
 
 PROBING = {"tokens": 3200, "reply_tokens": 40, "concurrency": 4, "method": "counts"}
 
@@ -208,3 +210,15 @@ def test_suspects_follow_the_settings_and_a_pause_outlives_them(home, provider, 
     assert suspects.list_all(home) == [one]
     adopt_suspects(home.database, home.settings.suspects)
     assert suspects.list_all(home) == []
+
+
+def test_signatures_are_probed_alone_or_with_marks_and_two_rounds_at_once_agree(provider, tmp_path):
+    layers, probing = [Layer(), steering(MODEL, 15, 1.0)], {"tokens": 160, "reply_tokens": 40}
+    home, write = make_home(tmp_path / "both", SECRET, layers, probing=probing), writer(provider)
+    provider.answer = lambda body: write(body | {"model": ""})
+    wanted = {"a": ["signatures"], "b": ["signatures"], "c": ["marks", "signatures"]}
+    for name, methods in wanted.items():
+        suspects.add(home, Suspect(name=name, model=name, url=provider.url, methods=methods), check=False)
+    a, b, c = at_once(lambda name: scheduled_round(home, name, timedelta(0))[1], wanted)
+    assert (a.method, c.method) == ("gradient", "residual+gradient")
+    assert a.z == b.z != 0

@@ -22,7 +22,7 @@ _BOILERPLATE = re.compile(
 _CONTENTS = re.compile(r"(?i)(table of )?contents\.?")
 _SENTENCE = regex.compile(r"\p{Ll}\p{Sentence_Terminal}$|[。！？]$")
 _UNSPACED = regex.compile(rf"[{UNSPACED}\u3000-\u303f\uff00-\uffef]")
-_CONTROL = re.compile("[\0-\x08\x0e-\x1f\xad\u200b\ufffe]")
+CONTROL = re.compile("\x1b\\[[0-9;]*m|[\0-\x08\x0e-\x1f\xad\u200b\ufffe]")
 
 
 def unwrap(text: str) -> list[str]:
@@ -66,7 +66,7 @@ def body(paragraphs: Iterable[str]) -> str:
     kept: set[str] = set()
     lines, listing = [], False
     for paragraph in paragraphs:
-        line = " ".join(tidy(_CONTROL.sub("", paragraph)).split())
+        line = " ".join(tidy(CONTROL.sub("", paragraph)).split())
         listing = bool(_CONTENTS.fullmatch(line)) or (
             listing and len(line) < 60 and not _SENTENCE.search(line)
         )

@@ -16,7 +16,7 @@ from dyemark.errors import InputError, first_line
 from dyemark.files import not_text, open_text, require_file, rows_or_errors
 from dyemark.transcripts import Text
 from dyemark_detectors.works.archives import MAX_BYTES, open_archive, spine
-from dyemark_detectors.works.cleaning import body, unwrap, without_running_heads
+from dyemark_detectors.works.cleaning import CONTROL, body, unwrap, without_running_heads
 
 MAX_CHARACTERS = 16_000_000
 
@@ -61,7 +61,7 @@ def _markup(markup: str | bytes) -> list[str]:
         declared = re.search(rb"(?i)<(meta[^>]*charset|\?xml[^>]*encoding) *= *[\"']?([\w-]+)", markup[:2048])
         markup = markup.decode(declared[2].decode() if declared else "utf-8")
     parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True, huge_tree=True)
-    data = markup.lstrip("\ufeff").encode()
+    data = CONTROL.sub("", markup).replace("\f", " ").replace("\v", " ").lstrip("\ufeff").encode()
     # XHTML may close these in their opening tag, and HTML would read on for their end.
     root = lxml.html.document_fromstring(
         re.sub(rb"<(title|script|style)\b[^>]*/>", b"", data) + b"<p>", parser

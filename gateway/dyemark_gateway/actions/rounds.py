@@ -33,7 +33,7 @@ _OPENINGS = {
     "retry": "Its last round failed, and it answers again",
     "request": "A round was asked for",
 }
-_steering = threading.Lock()
+_steering = threading.RLock()
 
 
 def request(home: Home, name: str) -> Round:
@@ -105,11 +105,11 @@ def _marks(home: Home, visit: Visit, share: float) -> Finding | None:
     keys = [key for key in home.house_keys() if ("signatures" if key.spec.steers else "marks") in wanted]
     if not keys:
         raise InputError(f"this home has no key for {' or '.join(wanted)}; change the suspect's methods")
-    reference = Remembering(engines.reference(home)) if round.probing.method == "residual" else None
-    method, keys = methods.for_marks(home, None, keys, round.probing, reference=reference)
-    assert isinstance(method, Weigher)
     # Hooks on our one model would mix two threads' gradients, or add one's to another's reading.
     turn = _steering if any(key.spec.steers for key in home.house_keys()) else nullcontext()
+    reference = Remembering(engines.reference(home), turn) if round.probing.method == "residual" else None
+    method, keys = methods.for_marks(home, None, keys, round.probing, reference=reference)
+    assert isinstance(method, Weigher)
     judge = partial(examine, method, keys=keys)
     with turn:  # A reference that does not work must show before the suspect is paid.
         judge([Exchange(prompt="", reply="Ready.")], threshold=0.0, origin="probe")
