@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.works_stock import Stock
 from dyemark.findings import now
+from dyemark.models.causal import CausalModel
 from dyemark.settings import Works
 from dyemark.transcripts import Reply
 from dyemark_detectors.works import continuations
@@ -15,7 +16,7 @@ from dyemark_detectors.works.mldd import Mldd
 from dyemark_detectors.works.neural import Encoder
 from dyemark_detectors.works.selection import controls_needed
 from tests.rigs.books import PARAGRAPHS, made_up
-from tests.support import SMALL_MODEL, load
+from tests.support import SMALL_MODEL
 
 SETTINGS = Works()
 SCRIPTS = [
@@ -40,7 +41,7 @@ SCRIPTS = [
 
 @pytest.fixture(scope="module")
 def metrics():
-    return Metrics(load(SMALL_MODEL), Encoder(SETTINGS.encoder, SETTINGS.encoder_layer))
+    return Metrics(CausalModel(SMALL_MODEL), Encoder(SETTINGS.encoder, SETTINGS.encoder_layer))
 
 
 def test_each_metric_in_a_batch_is_what_its_usual_package_gives_alone(metrics):

@@ -1,9 +1,12 @@
 """Registering works and comparing them with controls, against a mock that has some of them by heart."""
 
+import numpy as np
 import pytest
 import transformers
 
 from dyemark.suspects import Probing, Suspect
+from dyemark_detectors.works.excerpts import cut
+from dyemark_detectors.works.reader import Reader
 from dyemark_gateway.actions import probes, suspects, works
 from dyemark_gateway.cli.output import describe
 from tests.rigs.books import PARAGRAPHS, made_up, reciter
@@ -143,3 +146,11 @@ def test_unpublished_text_never_leaves_even_inside_a_published_work(home, provid
     works.add_text(home, "slip", made_up("namesake"), False, False)
     with pytest.raises(Exception, match="several works are named slip"):
         works.publish(home, ["slip"])
+
+
+def test_the_references_side_is_the_same_from_its_cache(library):
+    reader = Reader(library.settings.works, library.database)
+    passages = cut("new", made_up("new", 12), load(SMALL_MODEL).tokenizer, 128, 0.1)
+    written = [one.rest[::-1] for one in passages]
+    first = reader.features(passages[1:3], written[1:3])
+    np.testing.assert_allclose(reader.features(passages, written)[1:3], first, rtol=1e-4)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from dyemark.models.causal import CausalModel
 from dyemark.progress import Progress, silent
 from dyemark_detectors.works.lexical import Truth
-from dyemark_detectors.works.neural import Encoder, bertscore, perplexities
+from dyemark_detectors.works.neural import Encoder, Judge, bertscore
 
 DIMENSIONS = {
     "surface": ("bleu", "rouge"),
@@ -27,7 +27,7 @@ _PASSAGES_AT_ONCE = 64
 class Metrics:
     def __init__(self, judge: CausalModel, encoder: Encoder) -> None:
         """`judge` scores perplexity. It is the same local model for every continuation."""
-        self._judge, self._encoder = judge, encoder
+        self._judge, self._encoder = Judge(judge), encoder
 
     def measure(self, rows: Sequence[Sequence[str]], progress: Progress = silent) -> Features:
         """Each row is a passage's own continuation, and then each model's."""
@@ -36,7 +36,7 @@ class Metrics:
             some = rows[start : start + _PASSAGES_AT_ONCE]
             written = list(dict.fromkeys(text for row in some for text in row[1:]))
             texts = list(dict.fromkeys(text for row in some for text in row))
-            fluency = dict(zip(written, perplexities(self._judge, written), strict=True))
+            fluency = dict(zip(written, self._judge.perplexities(written), strict=True))
             vectors = dict(zip(texts, self._encoder.embed(texts), strict=True))
             for own, *others in some:
                 truth = Truth(own)

@@ -6,14 +6,15 @@ import numpy as np
 import torch
 import transformers
 from numpy.typing import NDArray
-from torch.nn.functional import cross_entropy, normalize
+from torch.nn.functional import normalize
 from torch.nn.utils.rnn import pad_sequence
 
 from dyemark.errors import InputError, first_line
 from dyemark.models.causal import CausalModel
-from dyemark.models.linears import accelerate
+from dyemark.models.linears import pack, packed, product
 
-_BATCH_TOKENS = 1024
+_BATCH_TOKENS = 640
+_SLICE = 512
 _ENCODER_WINDOW = 510
 
 
@@ -27,22 +28,46 @@ def _batches(rows: Sequence[list[int]]) -> Iterator[tuple[list[int], torch.Tenso
         yield numbers, tokens.clamp(min=0), tokens >= 0
 
 
-@torch.inference_mode()
-def perplexities(model: CausalModel, texts: Sequence[str]) -> NDArray[np.float64]:
-    """Of each text by itself, as far as the model's context reaches. An empty one has 1."""
-    start = model.tokenizer.full.bos_token_id
-    start = model.tokenizer.full.eos_token_id if start is None else start
-    rows = [[start, *model.tokenizer.encode(text)][: model.context] for text in texts]
-    losses = np.zeros(len(rows))
-    for numbers, tokens, real in _batches(rows):
-        if (scored := real[:, 1:]).any():
-            hidden = model.network.base_model(tokens[:, :-1], use_cache=False).last_hidden_state
-            logits = model.network.get_output_embeddings()(hidden[scored])
-            # Few enough rows at a time to stay in the cache.
-            parts = zip(logits.split(16), tokens[:, 1:][scored].split(16), strict=True)
-            each = torch.cat([cross_entropy(*part, reduction="none") for part in parts])
-            losses[numbers] = [one.sum() / max(1, len(one)) for one in each.split(scored.sum(1).tolist())]
-    return np.exp(losses)
+class Judge:
+    def __init__(self, model: CausalModel) -> None:
+        """The model is not trained after this."""
+        self._model, self._body = model, pack(model.network.base_model)
+        head = model.network.get_output_embeddings()
+        self._weight, self._bias = (
+            head.weight,
+            torch.zeros(len(head.weight)) if head.bias is None else head.bias,
+        )
+        self._slices = list(
+            zip(map(packed, self._weight.split(_SLICE)), self._bias.split(_SLICE), strict=True)
+        )
+
+    def _losses(self, hidden: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        """A slice of the vocabulary at a time, so that the logits stay in the cache."""
+        totals = []
+        for weight, bias in self._slices:
+            top = (logits := product(hidden, weight, bias)).amax(1, keepdim=True)
+            totals.append(logits.sub_(top).exp_().sum(1).log() + top[:, 0])
+        return (
+            torch.stack(totals).logsumexp(0) - (hidden * self._weight[targets]).sum(1) - self._bias[targets]
+        )
+
+    @torch.inference_mode()
+    def perplexities(self, texts: Sequence[str]) -> NDArray[np.float64]:
+        """Of each text by itself, as far as the model's context reaches. An empty one has 1."""
+        tokenizer = self._model.tokenizer
+        start = (
+            tokenizer.full.eos_token_id
+            if tokenizer.full.bos_token_id is None
+            else tokenizer.full.bos_token_id
+        )
+        rows = [[start, *tokenizer.encode(text)][: self._model.context] for text in texts]
+        losses = np.zeros(len(rows))
+        for numbers, tokens, real in _batches(rows):
+            if (scored := real[:, 1:]).any():
+                hidden = self._body(tokens[:, :-1], use_cache=False).last_hidden_state
+                each = self._losses(hidden[scored], tokens[:, 1:][scored])
+                losses[numbers] = [one.sum() / max(1, len(one)) for one in each.split(scored.sum(1).tolist())]
+        return np.exp(losses)
 
 
 class Encoder:
@@ -55,7 +80,7 @@ class Encoder:
             raise InputError(
                 f"works.encoder: {source} is no BERT-like model ({first_line(error)}); name another"
             ) from None
-        self._network = accelerate(network)
+        self._network = pack(network.requires_grad_(False))
 
     @torch.inference_mode()
     def embed(self, texts: Sequence[str]) -> list[torch.Tensor]:

@@ -118,7 +118,9 @@ def _compared(result: "Comparison") -> Iterator[str]:
     yield from ("  " + line for line in table(("rank", "score", "flagged", "work"), ranks, ""))
     for one in result.closest:
         yield f"  {one.name}, BLEU {one.bleu:.2f}, after: {' '.join(one.prefix.split())}"
-        sides = zip_longest(*(textwrap.wrap(text, _COLUMN) for text in (one.ours, one.theirs)), fillvalue="")
+        sides = zip_longest(
+            *(textwrap.wrap(text.strip(), _COLUMN) for text in (one.ours, one.theirs)), fillvalue=""
+        )
         yield from (
             f"    {left:{_COLUMN}} │ {right}".rstrip() for left, right in [("ours", "theirs"), *sides]
         )
