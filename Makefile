@@ -5,8 +5,9 @@ VLLM := build/vllm/installed
 GPU_BIN ?= build/vllm-gpu/bin
 GPU_MODEL ?= Qwen/Qwen3-8B
 KERNEL_TESTS := -m pytest --confcutdir tests/gpu tests/gpu/test_kernel.py
-VLLM_TESTS := tests/gateway/test_calibrate.py tests/middleware/test_gateway.py tests/middleware/test_vllm.py \
-	tests/middleware/test_vllm_steering.py
+# All that need vLLM, and two more to even the halves out.
+FIRST_HALF := tests/gateway/test_calibrate.py tests/middleware/test_gateway.py tests/middleware/test_vllm.py \
+	tests/middleware/test_vllm_steering.py tests/gateway/test_demo.py tests/gateway/test_works.py
 
 .PHONY: install demo test test-with-vllm test-the-rest lint bench gpu-check
 
@@ -40,10 +41,10 @@ test: $(INSTALLED)
 
 test-with-vllm: $(INSTALLED) $(VLLM)
 	TRITON_INTERPRET=1 VLLM_TARGET_DEVICE=cpu build/vllm/bin/python $(KERNEL_TESTS)
-	$(BIN)/pytest $(VLLM_TESTS)
+	$(BIN)/pytest $(FIRST_HALF)
 
 test-the-rest: lint
-	$(BIN)/pytest $(addprefix --ignore=,$(VLLM_TESTS))
+	$(BIN)/pytest $(addprefix --ignore=,$(FIRST_HALF))
 
 bench: $(INSTALLED) $(if $(filter gateway marking,$(NAME)),$(VLLM))
 	$(if $(filter calibration gateway marking scoring signature watcher works,$(NAME)),,$(error NAME must be calibration, gateway, marking, scoring, signature, watcher or works))
