@@ -105,6 +105,11 @@ class Comparison(Record):
     closest: tuple[Likeness, ...]
     importances: dict[str, float]
 
+    @property
+    def unlike(self) -> bool:
+        """Whether the controls can be told from our works without any model."""
+        return (self.blind_auc or 0) >= 0.7
+
 
 class Finding(Record):
     """`detected` means that the text depends on our secret, and no more than that.

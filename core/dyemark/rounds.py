@@ -52,7 +52,7 @@ class Look(Record):
     started_at: datetime = Field(default_factory=now)
     method: str
     threshold: float
-    """Its part of the round's share; 0 for an uncalibrated method, and for scouting."""
+    """Its part of the round's share; 0 for an uncalibrated method, and for a pulse."""
     plan: Plan
     probing: Probing
     follows: tuple[str, ...] = ()

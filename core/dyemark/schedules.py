@@ -31,14 +31,14 @@ def next_slot(schedule: str, moment: datetime) -> datetime:
 
 
 def _readable(text: str) -> str:
-    schedule = " ".join(text.lower().split())
+    if (schedule := " ".join(text.lower().split())) == NEVER:
+        return schedule
     try:
         # croniter would also take seconds, and "r" for a minute drawn anew each time.
         fields = _NAMED.get(schedule, schedule).split()
-        if schedule != NEVER and (len(fields) != 5 or any(field.startswith("r") for field in fields)):
+        if len(fields) != 5 or any(field.startswith("r") for field in fields):
             raise ValueError
-        if schedule != NEVER:
-            last_slot(schedule, next_slot(schedule, now()))
+        last_slot(schedule, next_slot(schedule, now()))
     except (ValueError, KeyError, IndexError, TypeError):
         raise ValueError(
             f'not a schedule; write {", ".join(_NAMED)}, {NEVER}, or a cron line such as "30 2 * * 1"'

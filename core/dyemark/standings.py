@@ -34,3 +34,7 @@ class Standing(Record):
             elif finding.key != fields.get("acknowledged_key"):
                 fields["alerting"] = fields.get("alerting") or finding.id
         return cls(**fields)
+
+    def acknowledged(self, key: str) -> Self:
+        detected = self.decided and self.decided.verdict == "detected"
+        return self.model_copy(update={"alerting": None, "acknowledged_key": key if detected else None})

@@ -39,16 +39,17 @@ _CHARACTERS_A_TOKEN = 16
 """At most. A suspect that ignores `max_tokens` does not get to choose how much we score."""
 _BY_SDK = ("openai", "azure", "text-completion-openai")
 _BY_HTTPX = (
-    *("hosted_vllm", "anthropic", "gemini", "deepseek", "openrouter"),
-    *(
-        "fireworks_ai",
-        "groq",
-        "mistral",
-        "together_ai",
-        "xai",
-    ),
+    "anthropic",
+    "gemini",
+    "deepseek",
+    "openrouter",
+    "fireworks_ai",
+    "groq",
+    "mistral",
+    "together_ai",
+    "xai",
 )
-"""LiteLLM takes a client of ours for these. Any other would get past `wire`."""
+"""LiteLLM takes a client of ours for these, and for hosted_vllm. Any other would get past `wire`."""
 _QUOTED = ("raw", "text", "provider_id", "served_model")
 
 _starting = threading.Lock()
@@ -70,10 +71,10 @@ def route(suspect: Suspect) -> tuple[str, str]:
     provider, _, model = suspect.model.partition("/")
     if provider == "azure":
         raise InputError(f"{suspect.model}: an Azure deployment needs its address; give --url and --provider")
-    if not model or provider not in ("openai", *_BY_HTTPX[1:]):
+    if not model or provider not in ("openai", *_BY_HTTPX):
         raise InputError(
             f"{suspect.model} names no provider; give --url, or write provider/model with openai, "
-            + ", ".join(_BY_HTTPX[1:])
+            + ", ".join(_BY_HTTPX)
         )
     return provider, model
 
@@ -82,19 +83,13 @@ def prices(suspect: Suspect) -> Prices | None:
     """Its own, or else those of LiteLLM's list."""
     provider, model = route(suspect)
     listed = litellm.model_cost.get(f"{provider}/{model}") or litellm.model_cost.get(model) or {}
-    if (
-        suspect.prices
-        or not (suspect.provider or suspect.url is None)
-        or "output_cost_per_token" not in listed
-    ):
-        if suspect.prices is None and suspect.monthly_money is not None:
-            raise InputError(
-                f"{suspect.name}: a cap on money needs its prices, which are not known; give them"
-            )
-        return suspect.prices
-    return Prices(
-        input=1e6 * listed.get("input_cost_per_token", 0), output=1e6 * listed["output_cost_per_token"]
-    )
+    if suspect.prices is None and (suspect.provider or not suspect.url) and "output_cost_per_token" in listed:
+        return Prices(
+            input=1e6 * listed.get("input_cost_per_token", 0), output=1e6 * listed["output_cost_per_token"]
+        )
+    if suspect.prices is None and suspect.monthly_money is not None:
+        raise InputError(f"{suspect.name}: a cap on money needs its prices, which are not known; give them")
+    return suspect.prices
 
 
 class _Failed(Exception):
@@ -113,13 +108,7 @@ class Client:
         client: Any = AsyncHTTPHandler(client=http)
         if provider in _BY_SDK:
             key = key or os.environ.get("OPENAI_API_KEY", "none")
-            common: dict[str, Any] = {
-                "api_key": key,
-                "http_client": http,
-                "max_retries": 0,
-                "organization": "",
-                "project": "",
-            }
+            common: dict[str, Any] = {"api_key": key, "http_client": http, "max_retries": 0}
             client = openai.AsyncOpenAI(base_url=suspect.url or "https://api.openai.com/v1", **common)
             if provider == "azure":
                 version = litellm.AZURE_DEFAULT_API_VERSION

@@ -11,7 +11,7 @@ import numpy as np
 from dyemark.bits import is_green, seed_words, signature
 from dyemark.findings import Finding, Point, decide
 from dyemark.keys import Key, decoy
-from dyemark.transcripts import Transcript
+from dyemark.transcripts import Exchange, Transcript
 from dyemark_detectors.methods import Weights
 from dyemark_detectors.tails import log_tails
 from dyemark_detectors.weighing import Weigher
@@ -163,6 +163,11 @@ def examine(
         growth=tuple(growth.values()),
         **about,
     )
+
+
+def rehearse(method: Weigher, keys: Sequence[Key]) -> None:
+    """A reference that does not work must show before a suspect is paid."""
+    examine(method, [Exchange(prompt="", reply="Ready.")], keys, 0.0, origin="probe")
 
 
 def decoy_fields(

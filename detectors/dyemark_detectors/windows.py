@@ -46,6 +46,10 @@ def text_tokens(tokenizer: Tokenizer, text: str) -> list[int]:
     return [token for piece in encode(tokenizer, text) for token in piece if token not in special]
 
 
+def count_tokens(tokenizer: Tokenizer, text: str) -> int:
+    return len(text_tokens(tokenizer, text))
+
+
 def windows(transcript: Transcript, tokenizer: Tokenizer, frame: Frame) -> Iterator[Window]:
     """`frame` holds the tokens around a prompt. An exchange with an empty reply is skipped."""
     special = np.array(tokenizer.special_ids, np.int64)

@@ -199,7 +199,7 @@ def test_calls_keep_to_the_rate_limit(provider):
     assert time.monotonic() - start >= 1
 
 
-@pytest.mark.parametrize("name", ["openai", *client._BY_HTTPX[1:]])
+@pytest.mark.parametrize("name", ["openai", *client._BY_HTTPX])
 def test_every_named_provider_goes_through_the_wire(name, monkeypatch):
     """The fence stops each call before its host is looked up. One that got past it could look up none."""
     monkeypatch.setattr("socket.getaddrinfo", Mock(side_effect=OSError))

@@ -86,17 +86,7 @@ def acknowledge(database: Engine, id: str, note: str) -> StoredFinding:
             and standing.alerting
             and _find(connection, id=standing.alerting)[0].created_at <= finding.created_at
         ):
-            _set_standing(
-                connection,
-                standing.model_copy(
-                    update={
-                        "alerting": None,
-                        "acknowledged_key": finding.key
-                        if standing.decided and standing.decided.verdict == "detected"
-                        else None,
-                    }
-                ),
-            )
+            _set_standing(connection, standing.acknowledged(finding.key))
     return get_finding(database, id)
 
 

@@ -1,6 +1,7 @@
 """The looks of a round. No key is seen here: whoever scores them can only stop asking for the next."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from dyemark.marks import Plan
@@ -11,7 +12,7 @@ from dyemark_detectors.prompts.pools import Pool
 from dyemark_detectors.reference import Reference
 from dyemark_detectors.visits import Visit
 from dyemark_detectors.watcher.scouting import likeness
-from dyemark_detectors.windows import text_tokens
+from dyemark_detectors.windows import count_tokens
 
 LOOKS = 5
 """Each doubles the text so far. The first scouts."""
@@ -58,10 +59,7 @@ def stages(
     prompts, rates = _mix(queues, dict.fromkeys(queues, 1)), dict.fromkeys(queues, 1)
     replies: list[Reply] = []
     taken: list[str] = []
-
-    def count(text: str) -> int:
-        return len(text_tokens(tokenizer, text))
-
+    count = partial(count_tokens, tokenizer)
     for number in range(1, LOOKS + 1):
         have = sum(count(reply.text) for reply in replies if reply.outcome == "answered")
         if (wanted := (probing.tokens >> (LOOKS - number)) - have) <= 0 or not prompts:

@@ -12,15 +12,14 @@ from dyemark.marks import Plan, Record
 from dyemark.progress import Progress, silent
 from dyemark.store.rounds import finish_round, start_round
 from dyemark.suspects import Probing, Registered, Suspect
-from dyemark.transcripts import Exchange
 from dyemark_detectors import looks
 from dyemark_detectors.prompts.pools import PLANNER_VERSION, SHIPPED, Pool
-from dyemark_detectors.scoring import examine
+from dyemark_detectors.scoring import examine, rehearse
 from dyemark_detectors.tokens.lidet import Lidet
 from dyemark_detectors.visits import Visit
 from dyemark_detectors.watcher.agenda import draft
 from dyemark_detectors.weighing import Weigher
-from dyemark_detectors.windows import text_tokens
+from dyemark_detectors.windows import count_tokens
 from dyemark_gateway.actions import methods, suspects
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class Intent(Record):
-    """What a probe would send, in order, and the most that it would cost."""
+    """What a probe would send, in order, and about what it would cost."""
 
     suspect: Suspect
     method: str | None
@@ -129,8 +128,7 @@ def probe(
     else:
         assert isinstance(method, Weigher)
         judge = partial(examine, method, keys=keys)
-        # A reference that does not work must show before the suspect is paid.
-        judge([Exchange(prompt="", reply="Ready.")], threshold=0.0, origin="probe")
+        rehearse(method, keys)
     with _by_hand(home, one, probing, isinstance(method, Weigher), progress) as visit:
         share = visit.round.share if isinstance(method, Weigher) else None
         got = visit.look(
@@ -140,7 +138,7 @@ def probe(
             plan,
             prompts,
             visit.round.probing,
-            lambda text: len(text_tokens(home.tokenizer, text)),
+            partial(count_tokens, home.tokenizer),
         )
         finding = judge(
             got.transcript, **visit.about("look"), **({} if share is None else {"threshold": share})

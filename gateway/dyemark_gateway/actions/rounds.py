@@ -16,10 +16,9 @@ from dyemark.store.findings import add_finding, get_finding
 from dyemark.store.rounds import add_step, open_rounds, start_round
 from dyemark.store.suspects import get_suspect, note_pulse
 from dyemark.suspects import Registered
-from dyemark.transcripts import Exchange
 from dyemark_detectors.looks import allow_for_missing
 from dyemark_detectors.reference import Remembering
-from dyemark_detectors.scoring import examine
+from dyemark_detectors.scoring import examine, rehearse
 from dyemark_detectors.visits import Superseded, Visit, finding_id
 from dyemark_detectors.watcher import agenda, planner
 from dyemark_detectors.weighing import Weigher
@@ -53,7 +52,7 @@ def take_part(home: Home, round: Round, part: str) -> None:
         return
     with suppress(Superseded, NotFound):
         one = get_suspect(home.database, round.suspect)
-        if not (shares := _shares(one, round)).keys() & {part}:
+        if part not in (shares := _shares(one, round)):
             return
         reason = f"{_OPENINGS[round.cause]}. It has {round.share:.2g} of the false-alarm budget."
         add_step(home.database, Step(round=round.id, name="start", reason=reason))
@@ -101,25 +100,26 @@ def _summary(finding: Finding) -> str:
 
 
 def _marks(home: Home, visit: Visit, share: float) -> Finding | None:
-    round, wanted = visit.round, visit.client.suspect.methods
-    keys = [key for key in home.house_keys() if ("signatures" if key.spec.steers else "marks") in wanted]
+    round, wanted, house = visit.round, visit.client.suspect.methods, home.house_keys()
+    keys = [key for key in house if ("signatures" if key.spec.steers else "marks") in wanted]
     if not keys:
         raise InputError(f"this home has no key for {' or '.join(wanted)}; change the suspect's methods")
     # Hooks on our one model would mix two threads' gradients, or add one's to another's reading.
-    turn = _steering if any(key.spec.steers for key in home.house_keys()) else nullcontext()
+    turn = _steering if any(key.spec.steers for key in house) else nullcontext()
     reference = Remembering(engines.reference(home), turn) if round.probing.method == "residual" else None
     method, keys = methods.for_marks(home, None, keys, round.probing, reference=reference)
     assert isinstance(method, Weigher)
-    judge = partial(examine, method, keys=keys)
-    with turn:  # A reference that does not work must show before the suspect is paid.
-        judge([Exchange(prompt="", reply="Ready.")], threshold=0.0, origin="probe")
+    with turn:
+        rehearse(method, keys)
     pool, plan = probes.pool_and_plan(
         home, round.probing, round.number if round.cause == "schedule" else None
     )
     finding = None
     for stage in planner.stages(visit, pool, plan, method.name, share, home.tokenizer, reference):
         with turn:
-            finding = judge(stage.collected.transcript, threshold=stage.threshold, **visit.about(stage.look))
+            finding = examine(
+                method, stage.collected.transcript, keys, stage.threshold, **visit.about(stage.look)
+            )
         finding = allow_for_missing(finding, stage.collected)
         decided = finding.verdict == "detected" or finding.reason == "prompts marked"
         visit.note(stage.look, _summary(finding) + ". That decides the round." * decided)

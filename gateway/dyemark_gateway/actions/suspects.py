@@ -56,16 +56,16 @@ def add(home: Home, suspect: Suspect, source: Source = "cli", check: bool = True
     """With `check`, one short call must succeed first."""
     adopt(home)
     store.require_new(home.database, suspect)
-    if check or source == "api" or not suspect.url or suspect.monthly_money is not None:
-        client = connect(home, suspect if check or source == "api" else _keyless(suspect), source)
+    if check or source == "api":
+        client = connect(home, suspect, source)
         if check and (reply := client.ask(PULSE, PULSE_PROBING).result()).outcome == "failed":
             raise InputError(f"{suspect.name} was not added: {reply.fault}")
+    elif not suspect.url or suspect.monthly_money is not None:
+        from dyemark_detectors.client import prices
+
+        prices(suspect)  # refuses an unknown provider, and a cap on money without prices
     store.add_suspect(home.database, suspect, source)
     return store.get_suspect(home.database, suspect.name)
-
-
-def _keyless(suspect: Suspect) -> Suspect:
-    return suspect.model_copy(update={"api_key_env": None, "api_key_file": None})
 
 
 def adopt(home: Home) -> None:

@@ -21,7 +21,7 @@ from dyemark_detectors.works.excerpts import Excerpt
 from dyemark_detectors.works.selection import THRESHOLD, controls_needed, select
 from dyemark_gateway.actions import seals
 
-_UNLIKE_AUC, _RECITED_BLEU = 0.7, 0.5
+_RECITED_BLEU = 0.5
 _REFUSED = {
     "verdict": "inconclusive",
     "reason": "refused",
@@ -147,7 +147,7 @@ class Compared:
             return _REFUSED
         if fields["p_value"] <= THRESHOLD:
             # A difference of kind can raise scores a little. It can't make a model recite.
-            unlike = (compared.blind_auc or 0) >= _UNLIKE_AUC and compared.closest[0].bleu < _RECITED_BLEU
+            unlike = compared.unlike and compared.closest[0].bleu < _RECITED_BLEU
             return _UNLIKE if unlike else {"verdict": "detected"}
         # A recitation filter hides just the passages that would have told.
         thin = 2 * answered["protected"] < sent["protected"] or compared.controls < controls_needed(

@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 
 _PLAIN_PROGRESS_SECONDS = 15
-_UNLIKE_AUC = 0.7
 _COLUMN = 48
 
 
@@ -107,7 +106,7 @@ def describe(finding: "Finding") -> Iterator[str]:
 def _compared(result: "Comparison") -> Iterator[str]:
     blind = "too few works for one" if result.blind_auc is None else f"{result.blind_auc:.2f}"
     yield f"  AUC      {result.auc:.2f} against {result.controls:,} controls; blind baseline {blind}"
-    if (result.blind_auc or 0) >= _UNLIKE_AUC:
+    if result.unlike:
         yield "  caution  the controls can be told from our works without any model, which may explain this"
     if result.missing:
         yield "  missing  " + ", ".join(f"{count:,} {cause}" for cause, count in result.missing.items())
