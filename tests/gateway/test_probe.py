@@ -12,7 +12,8 @@ from dyemark.suspects import Probing, Suspect
 from dyemark_gateway.actions import probes, suspects
 from dyemark_gateway.metrics import FindingsCollector
 from dyemark_gateway.services import free_port
-from tests.support import write_rows
+from tests.rigs.proxy import make_home
+from tests.support import OTHER_SECRET, write_rows
 
 PROBING = Probing(tokens=600, reply_tokens=30, concurrency=4)
 
@@ -54,7 +55,6 @@ def test_every_reply_is_stored_with_its_raw_body_in_the_order_of_the_plan(home, 
         (lambda p: p.completion("I can't help with that.", "content_filter"), "refused"),
         (lambda p: p.completion("I'm sorry, but I can't help with that."), "refused"),
         (lambda p: (200, {"choices": [{"message": {"content": None, "refusal": "No."}}]}), "refused"),
-        (lambda p: p.completion("Your quota is exhausted. Please top up your account."), "refused"),
         (lambda p: p.completion(None, "length"), "too little text"),
     ],
 )
@@ -64,7 +64,21 @@ def test_missing_replies_are_never_evidence_of_innocence(provider, probe, answer
     finding = probe(probing=PROBING.model_copy(update={"tokens": 5000}))
     assert finding.tokens > 300
     assert (finding.verdict, finding.reason) == ("inconclusive", reason)
-    assert len(provider.requests) < 100 or "same reply" in finding.detail
+    assert len(provider.requests) < 100
+
+
+def test_one_reply_to_most_prompts_is_a_refusal(provider, probe):
+    provider.answer = lambda _: provider.completion("Your quota is exhausted. Please top up your account.")
+    finding = probe()
+    assert finding.tokens > 300
+    assert (finding.verdict, finding.reason) == ("inconclusive", "refused")
+    assert "same reply" in finding.detail
+
+
+def test_the_prompts_of_a_probe_by_hand_do_not_depend_on_the_key(home, provider, probe, tmp_path):
+    other = make_home(tmp_path / "other", OTHER_SECRET)
+    suspects.add(other, Suspect(name="rival", model="rival", url=provider.url), check=False)
+    assert probes.intend(other, "rival", PROBING) == probes.intend(home, "rival", PROBING)
 
 
 def test_an_endpoint_that_is_not_listening_is_down(home, probe):

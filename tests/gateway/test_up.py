@@ -135,7 +135,7 @@ def test_a_probe_of_a_reseller_is_detected_and_exported_on_the_control_port_only
     finding = stack.cli.json("probe", "reseller", "--tokens", 2500, "--domain", "general", K=stack.key)
     assert (finding["verdict"], finding["threshold"], finding["origin"]) == (
         "detected",
-        pytest.approx(1e-6),
+        1e-6,
         "probe",
     )
     assert stack.cli.json("findings", "--suspect", "reseller") == [finding | {"acknowledgement": None}]
