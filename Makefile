@@ -5,11 +5,17 @@ VLLM := build/vllm/installed
 GPU_BIN ?= build/vllm-gpu/bin
 GPU_MODEL ?= Qwen/Qwen3-8B
 KERNEL_TESTS := -m pytest --confcutdir tests/gpu tests/gpu/test_kernel.py
-# All that need vLLM, and two more to even the halves out.
-FIRST_HALF := tests/gateway/test_calibrate.py tests/middleware/test_gateway.py tests/middleware/test_vllm.py \
-	tests/middleware/test_vllm_steering.py tests/gateway/test_demo.py tests/gateway/test_works.py
+# Each group is a process of its own, which frees its servers and models when it ends. The longest come first.
+GROUPS := vllm up rest detectors works steering
+vllm := tests/gateway/test_calibrate.py tests/middleware/test_gateway.py $(wildcard tests/middleware/test_vllm*.py)
+up := tests/gateway/test_up.py tests/gateway/test_watch.py tests/middleware/test_engine.py
+works := tests/gateway/test_works.py tests/gateway/test_seals.py
+steering := tests/gateway/test_steering.py tests/gateway/test_demo.py
+detectors := tests/core tests/deploy tests/detectors
+rest := $(addprefix --ignore=,$(vllm) $(up) $(works) $(steering) $(detectors))
+BENCHMARKS := calibration gateway marking scoring signature watcher works
 
-.PHONY: install demo test test-with-vllm test-the-rest lint bench gpu-check
+.PHONY: install demo test $(addprefix test-,$(GROUPS)) test-kernel lint bench gpu-check
 
 install: $(INSTALLED)
 
@@ -35,19 +41,25 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# Two halves of about equal length, on one core each.
+# Two groups at a time, on one core each. A failure is repeated at the end, where it is seen.
 test: $(INSTALLED)
-	OMP_NUM_THREADS=1 $(MAKE) --jobs=2 --keep-going --output-sync test-with-vllm test-the-rest
+	@rm -rf build/tests && mkdir -p build/tests
+	OMP_NUM_THREADS=1 $(MAKE) --jobs=2 --keep-going --output-sync $(addprefix test-,$(GROUPS)) test-kernel lint \
+		|| { tail -n 60 build/tests/*.failed; exit 1; }
 
-test-with-vllm: $(INSTALLED) $(VLLM)
+test-vllm: $(VLLM)
+
+$(addprefix test-,$(GROUPS)): test-%: $(INSTALLED)
+	@mkdir -p build/tests
+	$(BIN)/pytest $($*) > build/tests/$*.log 2>&1 \
+		|| { echo "pytest ended with status $$?" | cat build/tests/$*.log - | tee build/tests/$*.failed; exit 1; }
+	@cat build/tests/$*.log
+
+test-kernel: $(VLLM)
 	TRITON_INTERPRET=1 VLLM_TARGET_DEVICE=cpu build/vllm/bin/python $(KERNEL_TESTS)
-	$(BIN)/pytest $(FIRST_HALF)
-
-test-the-rest: lint
-	$(BIN)/pytest $(addprefix --ignore=,$(FIRST_HALF))
 
 bench: $(INSTALLED) $(if $(filter gateway marking,$(NAME)),$(VLLM))
-	$(if $(filter calibration gateway marking scoring signature watcher works,$(NAME)),,$(error NAME must be calibration, gateway, marking, scoring, signature, watcher or works))
+	$(if $(filter $(BENCHMARKS),$(NAME)),,$(error NAME must be one of: $(BENCHMARKS)))
 	$(BIN)/python -m benchmarks.$(NAME)
 
 gpu-check: $(GPU_BIN)/python

@@ -1,3 +1,4 @@
+import gc
 from types import SimpleNamespace
 
 import openai
@@ -11,10 +12,17 @@ from tests.rigs.postgres import Postgres
 from tests.rigs.proxy import make_home
 from tests.rigs.third_party import third_party
 from tests.rigs.vllm import Vllm
-from tests.support import MODEL, OTHER_SECRET, SECRET, SMALL_MODEL, Cli
+from tests.support import MODEL, OTHER_SECRET, SECRET, SMALL_MODEL, Cli, load
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _free_models():
+    yield
+    load.cache_clear()
+    gc.collect()
 
 
 @pytest.fixture(scope="session")
