@@ -15,6 +15,7 @@ from transformers import WatermarkLogitsProcessor
 from benchmarks.harness import at_least, at_most, print_table, report, side_by_side
 from dyemark.keys import decoy
 from dyemark.marks import KeySpec
+from dyemark.shares import even_shares
 from dyemark_middleware.kernel_cpu import CpuSlots
 from tests.rigs import vllm
 
@@ -23,9 +24,9 @@ SPECIAL_IDS = range(128_000, VOCABULARY)  # as in Llama 3
 
 
 def ours(logits: torch.Tensor, previous: torch.Tensor, *schemes: str) -> Callable[[], None]:
-    slots = CpuSlots(len(logits), VOCABULARY, SPECIAL_IDS)
+    slots = CpuSlots(len(logits), VOCABULARY, even_shares(VOCABULARY, SPECIAL_IDS))
     for row in range(len(logits)):
-        keys = [decoy(KeySpec(id="", scheme=scheme, gamma=0.25, tokenizer="")) for scheme in schemes]
+        keys = [decoy(KeySpec(id="", scheme=scheme, tokenizer="")) for scheme in schemes]
         slots.assign(row, [(key, 1.0) for key in keys], temperature=1.0)
     rows = np.arange(len(logits))
     return lambda: slots.apply(logits.numpy(), rows, previous[:, -1].numpy())
@@ -59,6 +60,7 @@ def measure(batch: int) -> dict[str, float]:
     peer = WatermarkLogitsProcessor(VOCABULARY, "cpu", greenlist_ratio=0.25, bias=1.0)
     rivals = {
         "plain add": lambda: logits.add_(1.0),
+        "dyemark words": ours(logits, previous, "words"),
         "dyemark unigram": ours(logits, previous, "unigram"),
         "dyemark kgw": ours(logits, previous, "kgw"),
         "dyemark layered": ours(logits, previous, "unigram", "kgw"),

@@ -5,8 +5,6 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from benchmarks.harness import MODEL, public_data, resumable
 from benchmarks.thieves import trained
 from benchmarks.watcher_rig import scheduled_round
@@ -14,21 +12,22 @@ from dyemark.files import read_rows
 from dyemark.home import Home
 from dyemark.keys import Secret
 from dyemark.models.causal import CausalModel
-from dyemark.models.decoding import Sampling, finish, generation
+from dyemark.models.decoding import Sampling
 from dyemark.models.tokenizer import Tokenizer
-from dyemark.models.training import Example
+from dyemark.models.training import Example, lessons
 from dyemark.policy import Layer
 from dyemark.store.looks import list_looks, list_replies
 from dyemark.store.rounds import list_steps
 from dyemark.suspects import Suspect
+from dyemark.transcripts import Exchange
 from dyemark_detectors.prompts.pools import Prompt
 from dyemark_gateway import launcher
 from dyemark_gateway.actions import suspects
-from dyemark_middleware.kernel_cpu import CpuSlots
+from dyemark_middleware.engine.marking import marked_replies
 from tests.rigs.proxy import make_home
 from tests.support import SMALL_MODEL
 
-STUDENTS = {"strong": (3.0, 12_000), "medium": (2.0, 20_000), "default": (1.0, 40_000)}
+STUDENTS = {"strong": (4.0, 12_000), "medium": (3.0, 20_000), "default": (2.0, 40_000)}
 """Each one's mark, as δ, and the tokens of its harvest."""
 REPLY_TOKENS, TEMPERATURE, EPOCHS = 128, 0.8, 2
 ROUNDS = 2
@@ -37,28 +36,15 @@ ROUNDS = 2
 
 def harvest(home: Home, tokens: int) -> list[Example]:
     """Marked replies to maths questions that are not in the pool, as a student's examples."""
-    model, student = CausalModel(MODEL), Tokenizer(SMALL_MODEL)
-    slots = CpuSlots(1, model.width, model.tokenizer.special_ids)
-    slots.assign(0, [(home.secret.key(mark.key), mark.delta) for mark in home.house_marks()], TEMPERATURE)
-
-    def mark(logits: Any, running: Any) -> None:
-        slots.apply(
-            logits, np.zeros(len(running), np.int64), np.array([one.last for one in running], np.int64)
-        )
-
-    prompts = [row.prompt for row in read_rows(public_data("prompts/maths-train.jsonl"), Prompt)][
-        : tokens // 100
-    ]
-    asked = [
-        generation(model, prompt, Sampling(REPLY_TOKENS, TEMPERATURE), [n])
-        for n, prompt in enumerate(prompts)
-    ]
-    list(finish(model, asked, mark))
-    framed = [student.encode_chat([{"role": "user", "content": prompt}]) for prompt in prompts]
-    return [
-        Example(given + student.encode(model.tokenizer.decode(one.tokens)), len(given))
-        for given, one in zip(framed, asked, strict=True)
-    ]
+    model = CausalModel(MODEL)
+    layers = [(home.secret.key(mark.key), mark.delta) for mark in home.house_marks()]
+    rows = list(read_rows(public_data("prompts/maths-train.jsonl"), Prompt))[: tokens // 100]
+    said = marked_replies(
+        model, [(row.prompt, layers) for row in rows], Sampling(REPLY_TOKENS, TEMPERATURE), 0
+    )
+    replies = (model.tokenizer.decode(one.tokens) for one in said)
+    taken = [Exchange(prompt=row.prompt, reply=reply) for row, reply in zip(rows, replies, strict=True)]
+    return lessons(Tokenizer(SMALL_MODEL), taken)
 
 
 def spending(name: str) -> dict[str, Any]:

@@ -7,6 +7,7 @@ look under its threshold; stopping at the first changes nothing before it.
 import tempfile
 from concurrent.futures import Future
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ from dyemark_detectors.reference import LocalReference, Remembering
 from dyemark_detectors.scoring import score_each
 from dyemark_detectors.tokens.weights import TokenWeights
 from dyemark_detectors.visits import Visit
-from dyemark_detectors.watcher import agenda, planner
+from dyemark_detectors.watcher import agenda, planner, scouting
 from dyemark_detectors.weighing import Weigher
 from dyemark_gateway.actions import probes, suspects
 from tests.rigs.proxy import make_home
@@ -78,8 +79,9 @@ def _year(home: Home, name: str, path: Path, keys: list[Key], marked: bool = Fal
     for draft in drafts[: 1 if marked else None]:
         round = start_round(home.database, suspect, draft)
         plan = probes.pool_and_plan(home, PROBING, round.number if round.cause == "schedule" else None)[1]
-        visit = Visit(home.database, round, client)
-        for stage in planner.stages(visit, pool, plan, weigher.name, round.share, home.tokenizer, reference):
+        take = partial(Visit(home.database, round, client).look, weigher.name, plan)
+        scout = partial(scouting.rank, pool=pool, tokenizer=home.tokenizer, reference=reference)
+        for stage in planner.stages(take, round.probing, pool, plan, round.share, home.tokenizer, scout):
             if (transcript := tuple(stage.collected.transcript)) not in scored:
                 [weighing] = weigher.weigh(transcript, [keys[0].spec])
                 scored[transcript] = np.array(

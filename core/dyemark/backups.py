@@ -9,8 +9,9 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.kdf.scrypt import Scrypt
 from pydantic import Field
 
+from dyemark.commitments import Amendment
 from dyemark.errors import InputError
-from dyemark.files import require_file
+from dyemark.files import new_file, require_file
 from dyemark.keyring import StoredKey
 from dyemark.marks import Record
 from dyemark.seals import Seal
@@ -27,6 +28,7 @@ class Backup(Record):
     """The text of dyemark.yaml."""
     keys: list[StoredKey]
     seals: list[Seal]
+    amendments: list[Amendment]
 
 
 def _cipher(passphrase: str, salt: bytes) -> AESGCM:
@@ -41,20 +43,8 @@ def write_backup(path: Path, backup: Backup, passphrase: str) -> None:
         )
     salt, nonce = os.urandom(_SALT_BYTES), os.urandom(_NONCE_BYTES)
     sealed = _cipher(passphrase, salt).encrypt(nonce, backup.canonical(), _MAGIC)
-    try:
-        path.touch(mode=0o600, exist_ok=False)
-        try:
-            with path.open("wb") as file:
-                file.write(_MAGIC + salt + nonce + sealed)
-                file.flush()
-                os.fsync(file.fileno())
-        except OSError:
-            path.unlink()
-            raise
-    except OSError as error:
-        raise InputError(
-            f"{path}: {error.strerror}; name a new file in a folder that you can write"
-        ) from None
+    with new_file(path, private=True) as file:
+        file.write(_MAGIC + salt + nonce + sealed)
 
 
 def read_backup(path: Path, passphrase: str) -> Backup:

@@ -20,6 +20,10 @@ class NotFound(InputError):
     """The thing that was named does not exist."""
 
 
+class TooOften(InputError):
+    """The caller has used up a rate limit."""
+
+
 class _Invalid(Protocol):
     def errors(self) -> Sequence[Any]: ...
 

@@ -1,10 +1,12 @@
-"""Reading users' files: one place for what an ordinary file is, and for the errors of a bad one."""
+"""Users' files: one place for what an ordinary one is, for the errors of a bad one, and for writing one."""
 
 import json
+import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import BinaryIO, TextIO, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
@@ -37,6 +39,30 @@ def open_text(path: Path) -> Iterator[TextIO]:
             yield file
     except UnicodeDecodeError:
         raise not_text(path) from None
+
+
+@contextmanager
+def new_file(path: Path, private: bool = False, replace: bool = False) -> Iterator[BinaryIO]:
+    """Written whole or not at all, and over another file only if told to `replace` it."""
+    draft = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        path.parent.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
+        draft.touch(0o600 if private else 0o666)
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if replace:
+                draft.replace(path)
+            else:
+                path.hardlink_to(draft)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"{path}: {error.strerror}; name a new file in a folder that you can write"
+        ) from None
 
 
 def not_text(path: Path) -> InputError:

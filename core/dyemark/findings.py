@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from dyemark.marks import Record
+from dyemark.marks import AnySpec, Record
 
 Verdict = Literal["detected", "not_detected", "inconclusive"]
 Reason = Literal[
@@ -19,7 +19,7 @@ Reason = Literal[
     "endpoint down",
     "our fault",
 ]
-Origin = Literal["probe", "audit", "check", "drill"]
+Origin = Literal["probe", "audit", "check", "trace", "drill"]
 
 MIN_TOKENS = 300
 """With less text than this, finding nothing says nothing."""
@@ -111,6 +111,27 @@ class Comparison(Record):
         return (self.blind_auc or 0) >= 0.7
 
 
+class Cells(Record):
+    """The whole-number weights that met one key."""
+
+    spec: AnySpec
+    packed: str
+    """In Base64; `Weights.pack` gives the layout."""
+
+
+class Evidence(Record):
+    """What a report and a bundle need beyond the finding. For a `check` it holds nothing of the text."""
+
+    layers: tuple[Cells, ...] = ()
+    decoy_zs: tuple[float, ...] = ()
+    """Where no weights are kept to compute them from."""
+    transcript: str | None = None
+    """Its digest."""
+    frame: tuple[list[int], list[int]] = ([], [])
+    file: str | None = None
+    """Where an audit's transcript was. Its text is not stored."""
+
+
 class Finding(Record):
     """`detected` means that the text depends on our secret, and no more than that.
 
@@ -149,6 +170,8 @@ class Finding(Record):
     growth: tuple[Point, ...] = ()
     decoy_p_values: tuple[float, ...] | None = None
     decoys_detected: int | None = None
+    evidence: Evidence | None = Field(None, exclude=True, repr=False)
+    """On its way to the store, which keeps it apart."""
 
 
 def decide(significant: bool, tokens: int) -> tuple[Verdict, Reason | None]:

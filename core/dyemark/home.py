@@ -17,6 +17,7 @@ from dyemark.marks import Mark
 from dyemark.models.tokenizer import Tokenizer
 from dyemark.settings import Settings, load_settings
 from dyemark.store import open_database
+from dyemark.store.commitments import disclosed_keys
 from dyemark.store.keys import list_keys
 from dyemark.store.ledger import have_marked
 
@@ -35,6 +36,7 @@ class Home:
         self.shadow_folder = self.path / "shadow"
         self.twins_folder = self.path / "twins"
         """Proposals that wait for their author."""
+        self.reports_folder = self.path / "reports"
         self.watcher_file = self.path / "watcher.db"
         self.run_folder = self.path / "run"
         self.gateway_file = self.run_folder / "gateway.url"
@@ -108,8 +110,13 @@ class Home:
         return marks
 
     def house_keys(self, ids: Sequence[str] = ()) -> list[Key]:
-        """The keys that are named, or else all house keys that may have marked this model's replies."""
-        stored = self.stored_keys()
+        """The keys that are named, or else all house keys that may have marked this model's replies.
+
+        Never one that has been disclosed: whoever holds it can plant it.
+        """
+        stored, disclosed = self.stored_keys(), disclosed_keys(self.database)
+        if known := disclosed.intersection(ids):
+            raise InputError(f"key {min(known)} has been disclosed, so it tests no more text; name another")
         specs = [find_key(stored, name).spec for name in dict.fromkeys(ids)]
         if not ids:
             specs = [mark.key for mark in self.house_marks()]
@@ -121,7 +128,9 @@ class Home:
             specs += [
                 key.spec
                 for key in house
-                if key.spec not in specs and (key.id in used or key.spec.shape in wanted)
+                if key.spec not in specs
+                and key.id not in disclosed
+                and (key.id in used or key.spec.shape in wanted)
             ]
         for spec in specs:
             if spec.tokenizer != self.tokenizer.fingerprint:

@@ -68,11 +68,14 @@ class Keyring:
         key = self._newest.get((customer, layer.shape))
         return None if key is None or key.retired_at else key
 
-    def successor(self, layer: Shape, customer: str | None = None, automatic: bool = False) -> StoredKey:
+    def successor(
+        self, layer: Shape, customer: str | None = None, automatic: bool = False, nonce: str | None = None
+    ) -> StoredKey:
         """The next epoch's key, or the first."""
         last = self._newest.get((customer, layer.shape))
         epoch = 0 if last is None else last.epoch + 1
         spec = self.secret.spec(layer, self.tokenizer, epoch, customer)
+        spec = self.secret.key(spec).with_nonce(nonce).spec if nonce else spec
         return StoredKey(
             id=spec.id,
             role="house" if customer is None else "customer",

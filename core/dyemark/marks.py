@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, Self
 
@@ -23,12 +24,19 @@ class Scheme:
     """Whether a cell is (previous token, token), not the token alone."""
     steers: bool = False
     """Whether a cell is a coordinate of the residual stream, and its bit a sign."""
+    wordy: bool = False
+    """Whether it leans on common words, and leaves digits, punctuation and spacing alone."""
+    gamma: float = 0.25
+    delta: float | None = 1.0
+    """Like `gamma`, the default."""
 
 
+DEFAULT_SCHEME = "words"
 SCHEMES = {
+    "words": Scheme(contextual=False, wordy=True, gamma=1 / 16, delta=2.0),
     "unigram": Scheme(contextual=False),  # Zhao et al., 2024
     "kgw": Scheme(contextual=True),  # Kirchenbauer et al., 2023, with one token of context
-    "steering": Scheme(contextual=False, steers=True),  # Ardoin et al., 2026
+    "steering": Scheme(contextual=False, steers=True, gamma=0.5, delta=None),  # Ardoin et al., 2026
 }
 
 
@@ -45,6 +53,13 @@ def _dyadic(gamma: float) -> float:
     return gamma
 
 
+def _nonce(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9+/=_.-]{16,128}", text):
+        raise ValueError("a nonce is 16 to 128 letters and digits, such as `openssl rand -hex 16` prints")
+    return text
+
+
+Nonce = Annotated[str, AfterValidator(_nonce)]
 SchemeName = Annotated[str, AfterValidator(_known)]
 Gamma = Annotated[float, AfterValidator(_dyadic)]
 Delta = Annotated[float, Field(gt=0, le=10_000)]
@@ -64,8 +79,8 @@ class Record(BaseModel):
 class Shape(Record):
     """What a layer of the settings and its keys have in common."""
 
-    scheme: SchemeName = "unigram"
-    gamma: Gamma = 0.25
+    scheme: SchemeName = DEFAULT_SCHEME
+    gamma: Gamma = SCHEMES[DEFAULT_SCHEME].gamma
     weights: str | None = None
     """Steering only, like the next two: the fingerprint of the model's weights."""
     layer: int | None = Field(None, ge=0)
@@ -73,9 +88,11 @@ class Shape(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _fair_signs(cls, fields: Any) -> Any:
-        steering = isinstance(fields, dict) and fields.get("scheme") == "steering"
-        return {"gamma": 0.5, **fields} if steering else fields
+    def _schemes_defaults(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or not (scheme := SCHEMES.get(str(fields.get("scheme")))):
+            return fields
+        own = {"gamma": scheme.gamma, "delta": scheme.delta}
+        return {name: value for name, value in own.items() if value and name in cls.model_fields} | fields
 
     @model_validator(mode="after")
     def _complete(self) -> Self:
@@ -96,6 +113,10 @@ class Shape(Record):
     @property
     def steers(self) -> bool:
         return SCHEMES[self.scheme].steers
+
+    @property
+    def wordy(self) -> bool:
+        return self.scheme in SCHEMES and SCHEMES[self.scheme].wordy
 
     @property
     def steps(self) -> int:
@@ -121,6 +142,25 @@ class KeySpec(Shape):
     """The tokenizer's fingerprint."""
     cells: Literal[1] = 1
     """Version of the map to cells. In version 1 a token's ID, or a coordinate's number, is its cell."""
+    nonce: Nonce | None = None
+    """A third party's share in the seed."""
+
+
+class SealSpec(KeySpec):
+    """A cell is a pair's number, and `tokenizer` is the digest of the twins."""
+
+    scheme: Literal["twins"] = "twins"
+
+    @property
+    def contextual(self) -> bool:
+        return False
+
+    @property
+    def steers(self) -> bool:
+        return False
+
+
+AnySpec = SealSpec | KeySpec
 
 
 class Plan(Record):
@@ -130,6 +170,11 @@ class Plan(Record):
     """Digest of the prompt pool."""
     planner: int
     seed: str
+    """In a scheduled round, "/" and its number follow the seed that was committed."""
+
+    @property
+    def unnumbered(self) -> Self:
+        return self.model_copy(update={"seed": self.seed.partition("/")[0]})
 
 
 class Mark(Record):
@@ -140,5 +185,5 @@ class Mark(Record):
 
 
 def neutral_bias(gamma: float, delta: float) -> float:
-    """The bias that keeps a special token's odds against the average marked token."""
+    """What δ adds to the average marked token. It is taken off them all, so the rest keep their odds."""
     return delta + math.log(gamma + (1 - gamma) * math.exp(-delta))

@@ -5,20 +5,20 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from dyemark.marks import MAX_LAYERS, Delta, Record, Shape
+from dyemark.marks import DEFAULT_SCHEME, MAX_LAYERS, SCHEMES, Delta, Record, Shape
 
 MAX_TOKEN_DELTA = 100
 
 
 class Layer(Shape):
-    delta: Delta = 1.0
+    delta: Delta = SCHEMES[DEFAULT_SCHEME].delta or 0.0
 
     @model_validator(mode="after")
     def _sane(self) -> Self:
         if self.steers and "delta" not in self.model_fields_set:
             raise ValueError("steering has no default delta; run `dyemark calibrate --scheme steering`")
         if not self.steers and self.delta > MAX_TOKEN_DELTA:
-            raise ValueError(f"a token mark's delta is at most {MAX_TOKEN_DELTA}; write about 1")
+            raise ValueError(f"a token mark's delta is at most {MAX_TOKEN_DELTA}; write about 2")
         return self
 
 
@@ -83,7 +83,7 @@ class Policy(Record):
     mode: Mode = "enforce"
     customer_keys: CustomerKeys = "created"
     """Who gets a key of their own: those named to `keys create`, everybody, or nobody."""
-    customer_mark: Layer = Layer(delta=0.7)
+    customer_mark: Layer = Layer()
     rules: tuple[Rule, ...] = ()
     """The first that matches applies."""
 

@@ -8,3 +8,7 @@ Progress = Callable[[str, int, int | None], None]
 
 def silent(stage: str, done: int, total: int | None) -> None:
     """Report to nobody."""
+
+
+def labelled(progress: Progress, label: str) -> Progress:
+    return lambda stage, done, total: progress(f"{label}: {stage}", done, total)

@@ -12,7 +12,7 @@ from pydantic import Field
 from dyemark.findings import new_id, now
 from dyemark.marks import Plan, Record
 from dyemark.schedules import last_slot
-from dyemark.suspects import Probing, Suspect
+from dyemark.suspects import Party, Probing, Suspect
 
 Cause = Literal["schedule", "new model", "retry", "request", "hand", "pulse"]
 """A `request` asks the watcher for a round. One by `hand` is taken by the command itself."""
@@ -27,6 +27,7 @@ _LONGEST_GAP = timedelta(days=31)
 class Round(Record):
     id: str = Field(default_factory=new_id)
     suspect: str
+    party: Party | None = None
     cause: Cause
     slot: datetime = Field(default_factory=now)
     started_at: datetime = Field(default_factory=now)

@@ -3,31 +3,16 @@
 import hashlib
 import os
 from datetime import datetime
-from typing import Literal
 
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from pydantic import Field
 
 from dyemark.findings import now
 from dyemark.keys import Secret
-from dyemark.marks import KeySpec, Plan, Record
+from dyemark.marks import Plan, Record, SealSpec
 from dyemark.twins import Twins
 
 _NONCE_BYTES = 12
-
-
-class SealSpec(KeySpec):
-    """A cell is a pair's number, and `tokenizer` is the digest of the twins."""
-
-    scheme: Literal["twins"] = "twins"
-
-    @property
-    def contextual(self) -> bool:
-        return False
-
-    @property
-    def steers(self) -> bool:
-        return False
 
 
 class Seal(Record):

@@ -52,6 +52,7 @@ class Watcher(Record):
 class Control(Record):
     api_keys: dict[Variable, str] = Field(default_factory=dict)
     private_networks: tuple[IPvAnyNetwork, ...] = ()
+    checks_per_hour: int = Field(20, ge=0)
 
 
 def _distinct(suspects: tuple[Suspect, ...]) -> tuple[Suspect, ...]:

@@ -85,6 +85,14 @@ class Suspect(Record):
         return self
 
 
+class Party(Record):
+    """Whom a round asked. Its name may later stand for another endpoint."""
+
+    model: str
+    url: str | None = None
+    style: Literal["chat", "completion"] = "chat"
+
+
 class Registered(Record):
     suspect: Suspect
     source: Source

@@ -1,11 +1,14 @@
 """What a model was asked and what it wrote, from a file or from a probe."""
 
+import hashlib
+import io
+import json
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TextIO
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict
 
@@ -66,6 +69,13 @@ class Reply(Record):
         return Exchange(prompt=self.prompt, reply=self.text)
 
 
+def digest(transcript: Transcript) -> str:
+    total = hashlib.sha256()
+    for one in transcript:
+        total.update(json.dumps([one.prompt, one.reply], separators=(",", ":")).encode() + b"\n")
+    return total.hexdigest()
+
+
 def tidy(text: str) -> str:
     """Undo what saving does to text: byte-order marks, line endings, odd spaces, split accents."""
     lines = (
@@ -91,13 +101,27 @@ class TextFile:
     path: Path
 
     def __iter__(self) -> Iterator[Exchange]:
-        piece = ""
         with open_text(self.path) as file:
-            while line := file.readline(PIECE_CHARACTERS):
-                if "\0" in line:
-                    raise not_text(self.path)
-                piece += line.rstrip() + "\n" if line.endswith("\n") else line
-                if len(piece) >= PIECE_CHARACTERS:
-                    yield Exchange(prompt="", reply=piece)
-                    piece = ""
-        yield Exchange(prompt="", reply=piece)
+            yield from _pieces(file, self.path)
+
+
+@dataclass(frozen=True)
+class GivenText:
+    """The same, from a caller."""
+
+    text: str
+
+    def __iter__(self) -> Iterator[Exchange]:
+        return _pieces(io.StringIO(self.text, newline=None), Path("text"))
+
+
+def _pieces(file: TextIO, name: Path) -> Iterator[Exchange]:
+    piece = ""
+    while line := file.readline(PIECE_CHARACTERS):
+        if "\0" in line:
+            raise not_text(name)
+        piece += line.rstrip() + "\n" if line.endswith("\n") else line
+        if len(piece) >= PIECE_CHARACTERS:
+            yield Exchange(prompt="", reply=piece)
+            piece = ""
+    yield Exchange(prompt="", reply=piece)

@@ -88,9 +88,15 @@ def _suspect():
         return f"max by ({by}) (dyemark_suspect_{series}{_ONE})"
 
     evidence = {"{{method}}": of("neg_log10_p"), "threshold of {{method}}": of("neg_log10_threshold")}
+    report = (
+        dashboard.DashboardLink("Report")
+        .type(models.DashboardLinkType.LINK)
+        .url("${dyemark_url:raw}/v1/suspects/${suspect}/report")
+        .target_blank(True)
+    )
     dashed = [models.DynamicConfigValue("custom.lineStyle", {"fill": "dash", "dash": [10, 10]})]
     panels = [
-        _number("Detected", {"{{method}}": of("detected")}, "bool_yes_no", 1),
+        _number("Detected", {"{{method}}": of("detected")}, "bool_yes_no", 1).links([report]),
         _number("To acknowledge", {"{{method}}": of("alerting")}, "bool_yes_no", 1),
         _number("Last look inconclusive", {"{{method}}": of("inconclusive")}, "bool_yes_no", 1),
         _number("Money this month", {"": of("spent_money", "suspect")}),
@@ -111,6 +117,7 @@ def _suspect():
         "now-90d",
         panels,
         which.query("label_values(dyemark_suspect_watched, suspect)"),
+        dashboard.TextBoxVariable("dyemark_url").label("Control API").default_value("http://127.0.0.1:8400"),
     )
 
 

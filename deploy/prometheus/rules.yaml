@@ -17,6 +17,15 @@ groups:
         annotations:
           summary: "The output of {{ $labels.suspect }} depends on our secret key ({{ $labels.method }})."
           runbook_url: "{{ $externalLabels.dyemark_url }}/runbooks#dyemarkdetected"
+          report_url: "{{ $externalLabels.dyemark_url }}/v1/suspects/{{ $labels.suspect }}/report?method={{ $labels.method }}"
+
+      # It takes the route of a real detection, to prove that route.
+      - alert: DyemarkDrill
+        expr: time() - max(dyemark_drill_caught_timestamp_seconds) < 900
+        labels: {severity: critical, drill: "true"}
+        annotations:
+          summary: "This is a test. A drill caught its own student, and nobody is suspected."
+          runbook_url: "{{ $externalLabels.dyemark_url }}/runbooks#dyemarkdrill"
 
       - alert: DyemarkTrafficUnmarked
         expr: dyemark:unmarked_deployments > 0
@@ -31,6 +40,7 @@ groups:
         annotations:
           summary: "An uncalibrated method, {{ $labels.method }}, flags {{ $labels.suspect }}."
           runbook_url: "{{ $externalLabels.dyemark_url }}/runbooks#dyemarkuncalibrated"
+          report_url: "{{ $externalLabels.dyemark_url }}/v1/suspects/{{ $labels.suspect }}/report?method={{ $labels.method }}"
 
       - alert: DyemarkSuspectStale
         expr: time() > max by (suspect) (dyemark_suspect_stale_timestamp_seconds)

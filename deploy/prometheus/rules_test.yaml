@@ -18,6 +18,7 @@ tests:
             exp_annotations:
               summary: "The output of thief depends on our secret key (residual)."
               runbook_url: http://watcher/runbooks#dyemarkdetected
+              report_url: http://watcher/v1/suspects/thief/report?method=residual
       - eval_time: 3d
         alertname: DyemarkDetected
         exp_alerts:
@@ -25,6 +26,7 @@ tests:
             exp_annotations:
               summary: "The output of thief depends on our secret key (residual)."
               runbook_url: http://watcher/runbooks#dyemarkdetected
+              report_url: http://watcher/v1/suspects/thief/report?method=residual
       - eval_time: 1m
         alertname: DyemarkUncalibrated
 
@@ -44,6 +46,7 @@ tests:
             exp_annotations:
               summary: "The output of thief depends on our secret key (residual)."
               runbook_url: http://watcher/runbooks#dyemarkdetected
+              report_url: http://watcher/v1/suspects/thief/report?method=residual
       - eval_time: 3m
         alertname: DyemarkDetected
       - eval_time: 2h
@@ -65,6 +68,7 @@ tests:
             exp_annotations:
               summary: "An uncalibrated method, works, flags thief."
               runbook_url: http://watcher/runbooks#dyemarkuncalibrated
+              report_url: http://watcher/v1/suspects/thief/report?method=works
 
   - name: unmarked traffic pages until a doctor finds it marked
     interval: 1m
@@ -241,3 +245,24 @@ tests:
             exp_annotations:
               summary: "The scheduled doctor can't tell whether traffic is marked."
               runbook_url: http://watcher/runbooks#dyemarkdoctorfailing
+
+  - name: a drill pages as a test, and ends by itself
+    interval: 1m
+    external_labels: {dyemark_url: "http://watcher"}
+    input_series:
+      - series: dyemark_drill_caught_timestamp_seconds
+        values: _ 60x30
+    alert_rule_test:
+      - eval_time: 0m
+        alertname: DyemarkDrill
+      - eval_time: 2m
+        alertname: DyemarkDrill
+        exp_alerts:
+          - exp_labels: {severity: critical, drill: "true"}
+            exp_annotations:
+              summary: "This is a test. A drill caught its own student, and nobody is suspected."
+              runbook_url: http://watcher/runbooks#dyemarkdrill
+      - eval_time: 2m
+        alertname: DyemarkDetected
+      - eval_time: 17m
+        alertname: DyemarkDrill

@@ -9,28 +9,35 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from itertools import count, islice
 
-from dyemark.findings import Customer, Finding, decide
+from dyemark.findings import Customer, Evidence, Finding, Point, decide
 from dyemark.keys import Key
 from dyemark.transcripts import Transcript
 from dyemark_detectors import passages
-from dyemark_detectors.scoring import Score, exact_finding, score_each
-from dyemark_detectors.weighing import Part, Weigher
+from dyemark_detectors.scoring import (
+    HOPELESS_Z,
+    Score,
+    decoy_zs,
+    exact_finding,
+    score_each,
+    score_settled,
+    settle,
+)
+from dyemark_detectors.weighing import Part, Weigher, Weighing
 from dyemark_detectors.windows import text_tokens
 
-_HOPELESS_Z = 2.5
-"""Among many tests, one below this gets p = 1 and no exact tail, which can only lose a detection."""
+_DECOYS = 200
 
 KeySet = tuple[Key, ...]
 
 
-class _Evidence:
+class _Best:
     """Each set of keys with its strongest corrected score so far."""
 
     def __init__(self) -> None:
         self.scores: dict[KeySet, Score] = {}
 
     def test(
-        self, part: Part, key_sets: Sequence[KeySet], repeats: int, least_z: float = _HOPELESS_Z
+        self, part: Part, key_sets: Sequence[KeySet], repeats: int, least_z: float = HOPELESS_Z
     ) -> Score:
         """The strongest, corrected for the sets and for `repeats` such calls."""
         weights = {one.spec.shape: one for one in part.weighing().replies}
@@ -53,28 +60,32 @@ def attribute(
     keys, singles = {key for own in house for key in own} | customers.keys(), [(key,) for key in customers]
     specs = list({key.spec.shape: key.spec for key in keys}.values())
     windows = passages.count_windows(sum(len(text_tokens(method.tokenizer, piece.reply)) for piece in text))
-    families, evidence = bool(house) + bool(windows) + bool(customers), _Evidence()
+    families, best = bool(house) + bool(windows) + bool(customers), _Best()
 
     def test_window(chapter: list[Part], blocks: Sequence[int]) -> Score:
-        return evidence.test(
+        return best.test(
             method.join((chapter[i] for i in blocks), specs), house or singles, windows * families
         )
 
     whole, found, marked = method.join((), specs), method.join((), specs), {}
+    so_far: dict[int, Weighing] = {}
     parts = method.parts(method.windows(text), specs, count(passages.BLOCK, passages.BLOCK))
     while chapter := [part for part in islice(parts, passages.CHAPTER) if part.tokens]:
         blocks = passages.search(len(chapter), partial(test_window, chapter), threshold) if windows else {}
         for block, score in blocks.items():
             marked[whole.tokens // passages.BLOCK + block] = score
             found.absorb(chapter[block])
-        whole.absorb(method.join(chapter, specs))
+        for part in chapter:
+            whole.absorb(part)
+            if whole.tokens.bit_count() == 1:
+                so_far[whole.tokens] = whole.weighing()
     if house:
-        evidence.test(whole, house, families, -math.inf)
+        best.test(whole, house, families, -math.inf)
     # House keys are independent of the customers', so they may choose the passages that are read.
     for part in (readings := [whole, found] if house and marked else [whole]) if customers else ():
-        evidence.test(part, singles, len(readings) * families, -math.inf if len(keys) == 1 else _HOPELESS_Z)
+        best.test(part, singles, len(readings) * families, -math.inf if len(keys) == 1 else HOPELESS_Z)
 
-    ranked = sorted(evidence.scores.items(), key=lambda pair: pair[1])
+    ranked = sorted(best.scores.items(), key=lambda pair: pair[1])
     score, significant = ranked[0][1], [pair for pair in ranked if pair[1].p_value <= threshold]
     named = tuple(
         Customer(name=customers[own[0]], key=own[0].spec.id, p_value=one.p_value, log10_p=one.log10_p)
@@ -84,6 +95,7 @@ def attribute(
     # A customer's key that fell short is not shown, lest it be read as an accusation.
     ours = [own for own, _ in significant or ranked if own[0] not in customers]
     shown = [key.spec.id for own in ours[:1] for key in own] + [customer.key for customer in named]
+    growth, zs = _pictures(so_far | {whole.tokens: whole.weighing()}, ranked[0][0])
     verdict, reason = decide(bool(significant), whole.tokens)
     return exact_finding(
         method.name,
@@ -98,4 +110,17 @@ def attribute(
         keys_tried=len(keys),
         customers=named,
         passages=tuple(passages.locate(text, method.tokenizer, marked)) if windows else None,
+        growth=growth,
+        evidence=Evidence(decoy_zs=zs),
     )
+
+
+def _pictures(so_far: Mapping[int, Weighing], keys: KeySet) -> tuple[tuple[Point, ...], tuple[float, ...]]:
+    """Of the text from its start under the strongest keys, uncorrected; and of the whole under decoys."""
+    growth = []
+    for tokens, weighing in so_far.items():
+        by_shape = {one.spec.shape: one for one in weighing.replies}
+        weights = settle([by_shape[key.spec.shape] for key in keys])
+        [result] = score_settled(weights, [keys])
+        growth.append(Point(tokens=tokens, z=result.z, log10_p=result.log10_p))
+    return tuple(growth), tuple(round(z, 2) for z in decoy_zs(weights, _DECOYS))

@@ -1,5 +1,6 @@
 """What a detector is. An exact method only weighs cells; it is never handed a key."""
 
+import base64
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol, Self
@@ -7,13 +8,15 @@ from typing import TYPE_CHECKING, Any, Protocol, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dyemark.findings import Finding
+from dyemark.findings import Cells, Finding
 from dyemark.marks import KeySpec
 from dyemark.transcripts import Transcript
 from dyemark_detectors.windows import Window
 
 if TYPE_CHECKING:
     from dyemark.keys import Key
+
+_PACKED = np.dtype([("context", "<u4"), ("token", "<u4"), ("weight", "i1")])
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,21 @@ class Weights:
     tokens: NDArray[np.uint32]
     """For steering, every coordinate in order."""
     values: NDArray[np.float64]
+
+    @property
+    def cells(self) -> NDArray[np.uint64]:
+        """A number for each."""
+        return self.contexts.astype(np.uint64) << np.uint64(32) | self.tokens
+
+    def pack(self) -> Cells:
+        """Once they are whole numbers."""
+        rows = np.rec.fromarrays([self.contexts, self.tokens, self.values], dtype=_PACKED)
+        return Cells(spec=self.spec, packed=base64.b64encode(rows.tobytes()).decode())
+
+    @classmethod
+    def unpack(cls, spec: KeySpec, data: bytes) -> Self:
+        rows = np.frombuffer(data, _PACKED)
+        return cls(spec, rows["context"].copy(), rows["token"].copy(), rows["weight"].astype(np.float64))
 
 
 class Sums(Protocol):

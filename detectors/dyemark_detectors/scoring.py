@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 
 from dyemark.bits import is_green, seed_words, signature
-from dyemark.findings import Finding, Point, decide
+from dyemark.findings import Evidence, Finding, Point, decide
 from dyemark.keys import Key, decoy
-from dyemark.transcripts import Exchange, Transcript
+from dyemark.transcripts import Exchange, Transcript, digest
 from dyemark_detectors.methods import Weights
 from dyemark_detectors.tails import log_tails
 from dyemark_detectors.weighing import Weigher
+from dyemark_detectors.windows import Frame
 
 ONE_OFF_THRESHOLD = 1e-4
 PROMPT_THRESHOLD = 1e-6
 LEVELS = 127
 """The largest weight, after rounding."""
-
-_GROWTH_STOPS = tuple(125 << doubling for doubling in range(20))
+HOPELESS_Z = 2.5
+"""Among many tests, one below this gets p = 1 and no exact tail, which can only lose a detection."""
+GROWTH_STOPS = tuple(125 << doubling for doubling in range(20))
 
 
 @dataclass(frozen=True)
@@ -121,17 +123,39 @@ def _rounded(weights: Sequence[Weights], balanced: bool) -> list[Weights]:
     return layers
 
 
-def _score_kinds(weights: Sequence[Weights], key_sets: Sequence[Sequence[Key]]) -> list[Score]:
+def _kinds(weights: Sequence[Weights]) -> list[list[int]]:
+    """Where the token marks are, and where the steering is."""
+    kinds = ([i for i, one in enumerate(weights) if one.spec.steers == steers] for steers in (False, True))
+    return [kind for kind in kinds if kind]
+
+
+def settle(weights: Sequence[Weights], balanced: bool = True) -> list[Weights]:
+    """The whole numbers that are tested, and that a finding keeps."""
+    done: dict[int, Weights] = {}
+    for kind in _kinds(weights):
+        done |= zip(kind, _rounded([weights[i] for i in kind], balanced), strict=True)
+    return [done[i] for i in range(len(weights))]
+
+
+def score_settled(
+    weights: Sequence[Weights], key_sets: Sequence[Sequence[Key]], least_z: float = -math.inf
+) -> list[Score]:
     """The stronger of the token marks pooled and the steering pooled: a student may learn only one kind."""
-    kinds = [
-        [i for i, layer in enumerate(weights) if layer.spec.steers == steers] for steers in (False, True)
-    ]
     columns = [
-        score_each([weights[i] for i in kind], ([keys[i] for i in kind] for keys in key_sets))
-        for kind in kinds
-        if kind
+        score_each([weights[i] for i in kind], ([keys[i] for i in kind] for keys in key_sets), least_z, False)
+        for kind in _kinds(weights)
     ]
     return [min(row).among(len(row)) for row in zip(*columns, strict=True)]
+
+
+def decoy_zs(weights: Sequence[Weights], count: int) -> list[float]:
+    """What chance makes of these settled weights."""
+    key_sets = [[decoy(layer.spec) for layer in weights] for _ in range(count)]
+    return [one.z for one in score_settled(weights, key_sets, math.inf)]
+
+
+def evidence(weights: Sequence[Weights], transcript: Transcript, frame: Frame = ([], [])) -> Evidence:
+    return Evidence(layers=tuple(one.pack() for one in weights), transcript=digest(transcript), frame=frame)
 
 
 def examine(
@@ -144,13 +168,13 @@ def examine(
 ) -> Finding:
     """Weigh, score and decide. `about` holds the finding's origin, suspect and look."""
     growth = {}
-    for weighing in method.weigh(transcript, [key.spec for key in keys], _GROWTH_STOPS):
-        [result] = _score_kinds(weighing.replies, [keys])
+    for weighing in method.weigh(transcript, [key.spec for key in keys], GROWTH_STOPS):
+        [result] = score_settled(settled := settle(weighing.replies), [keys])
         growth[weighing.tokens] = Point(tokens=weighing.tokens, z=result.z, log10_p=result.log10_p)
     verdict, reason = decide(result.p_value <= threshold, weighing.tokens)
-    if _score_kinds(weighing.prompts, [keys])[0].p_value <= PROMPT_THRESHOLD:
+    if score_settled(settle(weighing.prompts), [keys])[0].p_value <= PROMPT_THRESHOLD:
         verdict, reason = "inconclusive", "prompts marked"
-    about |= decoy_fields(partial(_score_kinds, weighing.replies), keys, decoys, threshold)
+    about |= decoy_fields(partial(score_settled, settled), keys, decoys, threshold)
     return exact_finding(
         method.name,
         method.reference,
@@ -161,6 +185,7 @@ def examine(
         tokens=weighing.tokens,
         threshold=threshold,
         growth=tuple(growth.values()),
+        evidence=evidence(settled, transcript, method.frame),
         **about,
     )
 

@@ -65,10 +65,10 @@ class Visit:
 
     def look(
         self,
-        name: str,
         method: str,
-        threshold: float | None,
         plan: Plan,
+        name: str,
+        threshold: float | None,
         prompts: Sequence[str],
         probing: Probing,
         count: Callable[[str], int] | None = None,

@@ -13,7 +13,7 @@ from dyemark.models.tokenizer import Tokenizer
 from dyemark.progress import Progress, silent
 from dyemark.transcripts import Transcript
 from dyemark_detectors.methods import ExactMethod, Reading, Sums, Weights
-from dyemark_detectors.windows import PROMPT, REPLY, Window, windows
+from dyemark_detectors.windows import PROMPT, REPLY, Frame, Window, windows
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,12 @@ class Weigher:
         self._methods = {method.steers: method for method in methods}
         self._progress = progress
 
+    @property
+    def frame(self) -> Frame:
+        return self.tokenizer.frame if self.reference else ([], [])
+
     def windows(self, transcript: Transcript) -> Iterator[Window]:
-        return windows(transcript, self.tokenizer, self.tokenizer.frame if self.reference else ([], []))
+        return windows(transcript, self.tokenizer, self.frame)
 
     def weigh(
         self, transcript: Transcript, specs: Sequence[KeySpec], stops: Iterable[int] = ()

@@ -11,18 +11,18 @@ from dyemark.home import Home
 from dyemark.marks import Record
 from dyemark.models.training import fine_tune
 from dyemark.policy import Layer
-from dyemark.progress import Progress
+from dyemark.progress import Progress, labelled
 from dyemark.suspects import Probing, Suspect
 from dyemark.transcripts import Exchange
 from dyemark_detectors import looks
 from dyemark_detectors.client import Client
 from dyemark_detectors.prompts.pools import Pool
 from dyemark_gateway import launcher
-from dyemark_gateway.actions import homes, probes, suspects
+from dyemark_gateway.actions import commitments, homes, probes, reports, suspects
 
 TEACHER = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STUDENT = "distilbert/distilgpt2"
-LAYER = Layer(delta=3.0)
+LAYER = Layer(scheme="unigram", delta=3.0)
 HARVEST = Probing(tokens=9_000, reply_tokens=112, temperature=0.8, concurrency=64, domains=("maths",))
 PROBE = Probing(tokens=4_000, reply_tokens=96, concurrency=64, domains=("general", "code"))
 EPOCHS = 2
@@ -31,28 +31,31 @@ EPOCHS = 2
 class Result(Record):
     student: Finding
     control: Finding
+    report: str
+    bundle: str | None
+    key: str
+    """Like the two before, a file about the student."""
 
 
-def run(progress: Progress) -> Result:
+def run(out: Path, progress: Progress) -> Result:
     with tempfile.TemporaryDirectory(prefix="dyemark-demo-") as folder:
         home = Home(Path(folder), environment={})
         homes.init(home, TEACHER, [LAYER], watcher={"doctor_minutes": 0})
 
-        told = _labelled(progress, "Student")
+        told = labelled(progress, "Student")
         told("Starting LiteLLM and the engine", 0, None)
         with launcher.up(home) as stack:
             harvest = _harvest(home, stack.addresses.gateway_url, stack.addresses.gateway_key, told)
         student = _train_and_probe(home, "student", harvest, told)
 
-        told = _labelled(progress, "Control")
+        told = labelled(progress, "Control")
         told("Starting the same model, unmarked", 0, None)
         with launcher.start_unmarked_engine(TEACHER, home.run_folder / "unmarked.log") as engine:
             harvest = _harvest(home, f"{engine.wait_until_ready().url}/v1", None, told)
-        return Result(student=student, control=_train_and_probe(home, "control", harvest, told))
-
-
-def _labelled(progress: Progress, label: str) -> Progress:
-    return lambda stage, done, total: progress(f"{label}: {stage}", done, total)
+        control = _train_and_probe(home, "control", harvest, told)
+        key = commitments.disclose(home, student.key, out.absolute() / f"{student.id}.key.json").file
+        written = reports.write(home, student.id, out)
+        return Result(student=student, control=control, report=written.report, bundle=written.bundle, key=key)
 
 
 def _harvest(home: Home, url: str, api_key: str | None, progress: Progress) -> list[Exchange]:

@@ -44,6 +44,7 @@ _GAUGES: dict[str, tuple[Sequence[str], str]] = {
     "doctor_complete": ([], "1 if the gateway and all its engines answered the last doctor."),
     "doctor_timestamp_seconds": ([], "When the scheduled doctor last ran."),
     "doctor_stale_timestamp_seconds": ([], "When it will have missed two runs."),
+    "drill_caught_timestamp_seconds": ([], "When a drill last caught its student."),
 }
 
 Sample = tuple[str, Sequence[str], float]
@@ -132,6 +133,8 @@ class FindingsCollector(Collector):
                 [],
                 max(one.at for one in workers.values()).timestamp(),
             )
+        for drill in list_heartbeats(self._database, "drill").values():
+            yield "drill_caught_timestamp_seconds", [], drill.at.timestamp()
         for doctor in list_heartbeats(self._database, "doctor").values():
             yield "doctor_unmarked_deployments", [], doctor.record["unmarked"]
             yield "doctor_complete", [], doctor.record["complete"]

@@ -1,6 +1,5 @@
 """The marking step on a CPU: one pass over the logits for every two layers."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,15 @@ from numpy.typing import NDArray
 
 from dyemark.bits import GROUP, Words, green_words
 from dyemark.marks import MAX_LAYERS
+from dyemark.shares import Shares
 from dyemark_middleware.directives import Layers
 from dyemark_middleware.slots import Slots, Table
 
 
 @intrinsic
-def _add_32(typing: Any, row: Any, start: Any, word: Any, delta: Any, word2: Any, delta2: Any) -> Any:
-    """To `row[start + j]`, add `delta` if bit j of `word` is set, and likewise for the second pair.
+def _add_32(typing: Any, row: Any, start: Any, first: Any, second: Any) -> Any:
+    """Each layer is (shares, word, green, red). To `row[start + j]`, it adds that token's share times `green`
+    if bit j of `word` is set, and else times `red`.
 
     Written as vector operations, this runs at the speed of memory, which the same loop in numba does not.
     """
@@ -29,32 +30,36 @@ def _add_32(typing: Any, row: Any, start: Any, word: Any, delta: Any, word2: Any
             first = builder.insert_element(kind(ir.Undefined), value, ir.IntType(32)(0))
             return builder.shuffle_vector(first, kind(ir.Undefined), integers([0] * 32))
 
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), floats.as_pointer())
-        logits = builder.load(address, align=4)
-        for bits, bias in (arguments[2:4], arguments[4:6]):
-            signs = builder.shl(spread(bits, integers), integers(list(range(31, -1, -1))))
-            green = builder.icmp_signed("<", signs, integers([0] * 32))
-            logits = builder.fadd(logits, builder.select(green, spread(bias, floats), floats([0.0] * 32)))
-        builder.store(logits, address, align=4)
+        def address(array_type: Any, array: Any, kind: Any) -> Any:
+            data = context.make_array(array_type)(context, builder, array).data
+            return builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
 
-    return types.void(row, types.intp, types.uint32, types.float32, types.uint32, types.float32), generate
+        place = address(signature.args[0], arguments[0], floats)
+        logits = builder.load(place, align=4)
+        for layer_type, layer in zip(signature.args[2:], arguments[2:], strict=True):
+            shares, word, green, red = (builder.extract_value(layer, i) for i in range(4))
+            own = builder.load(address(layer_type[0], shares, ir.VectorType(ir.IntType(8), 32)), align=1)
+            bits = builder.bitcast(word, ir.VectorType(ir.IntType(1), 32))
+            bias = builder.select(bits, spread(green, floats), spread(red, floats))
+            logits = builder.fadd(logits, builder.fmul(builder.sitofp(own, floats), bias))
+        builder.store(logits, place, align=4)
+
+    return types.void(row, types.intp, first, second), generate
 
 
 @njit(inline="always")
-def _add_two_layers(
-    row: NDArray[np.float32], words: Words, delta: float, words2: Words, delta2: float
-) -> None:
+def _add_two_layers(row: NDArray[np.float32], first: Any, second: Any) -> None:
+    """Each is (shares, words, green, red)."""
+    (shares, words, green, red), (shares2, words2, green2, red2) = first, second
     whole = len(row) // GROUP
     for group in range(whole):
         for part in range(4):
-            _add_32(row, group * GROUP + part * 32, words[part, group], delta, words2[part, group], delta2)
+            one, two = (shares, words[part, group], green, red), (shares2, words2[part, group], green2, red2)
+            _add_32(row, group * GROUP + part * 32, one, two)
     for token in range(whole * GROUP, len(row)):
         part, bit = token >> 5 & 3, token & 31
-        if words[part, whole] >> bit & 1:
-            row[token] += delta
-        if words2[part, whole] >> bit & 1:
-            row[token] += delta2
+        row[token] += np.float32(shares[token]) * (green if words[part, whole] >> bit & 1 else red)
+        row[token] += np.float32(shares2[token]) * (green2 if words2[part, whole] >> bit & 1 else red2)
 
 
 @njit(cache=True, nogil=True)
@@ -64,7 +69,7 @@ def _mark(
     previous: NDArray[np.int64],
     table: Table,
     lists: Words,
-    special: NDArray[np.int64],
+    shares: Shares,
 ) -> None:
     """Bias `logits[i]` in place, by the marks in `slots[i]`, after the token `previous[i]`."""
     groups = np.arange(lists.shape[3]).astype(np.uint32)
@@ -73,24 +78,24 @@ def _mark(
         count = table.layers[slot] if slot >= 0 else 0
         if count == 0:
             continue
-        row, words, deltas = logits[i], lists[slot], table.deltas[slot]
+        row, words = logits[i], lists[slot]
         for layer in range(count):
             if table.contextual[slot, layer]:
                 contexts[:] = previous[i]
                 green_words(
                     table.seeds[slot, layer], table.steps[slot, layer], contexts, groups, words[layer]
                 )
-        kept = row[special]
-        # An unused layer has a delta of 0.
-        for layer in range(0, count, 2):
-            _add_two_layers(row, words[layer], deltas[layer], words[layer + 1], deltas[layer + 1])
-        for j, token in enumerate(special):
-            row[token] = kept[j] + table.neutral[slot]
+        # An unused layer has no bias.
+        greens, reds, wordy = table.greens[slot], table.reds[slot], table.wordy[slot]
+        for one in range(0, count, 2):
+            first = shares[wordy[one]], words[one], greens[one], reds[one]
+            second = shares[wordy[one + 1]], words[one + 1], greens[one + 1], reds[one + 1]
+            _add_two_layers(row, first, second)
 
 
 class CpuSlots(Slots):
-    def __init__(self, count: int, width: int, special_ids: Sequence[int]) -> None:
-        super().__init__(count, width, special_ids)
+    def __init__(self, count: int, width: int, shares: Shares) -> None:
+        super().__init__(count, width, shares)
         self._groups = np.arange(-(-width // GROUP), dtype=np.uint32)
         self._lists = np.zeros((count, MAX_LAYERS, 4, len(self._groups)), np.uint32)
         """The green list of a layer without context, which never changes; scratch space for the others."""
@@ -99,7 +104,7 @@ class CpuSlots(Slots):
 
     def assign(self, slot: int, layers: Layers, temperature: float) -> None:
         super().assign(slot, layers, temperature)
-        for layer, (key, _) in enumerate(layers):
+        for layer, key in enumerate(key for key, _ in layers if not key.spec.steers):
             if not key.spec.contextual:
                 at, contexts = (slot, layer), np.zeros_like(self._groups)
                 green_words(self.table.seeds[at], key.spec.steps, contexts, self._groups, self._lists[at])
@@ -111,4 +116,4 @@ class CpuSlots(Slots):
         # The kernel checks no bounds.
         if logits.dtype != np.float32 or not logits.flags.c_contiguous or logits.shape[1] > self.width:
             raise ValueError(f"logits must be contiguous float32, at most {self.width} wide")
-        _mark(logits, slots, previous, self.table, self._lists, self.special[self.special < logits.shape[1]])
+        _mark(logits, slots, previous, self.table, self._lists, self.shares)

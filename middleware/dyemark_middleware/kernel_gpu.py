@@ -1,7 +1,5 @@
 """The marking step on a GPU: one launch, one pass over the logits, and no wait for the device."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import torch
 import triton
@@ -9,6 +7,7 @@ import triton.language as tl
 
 from dyemark.bits import GROUP
 from dyemark.marks import GAMMA_DIGITS, MAX_LAYERS
+from dyemark.shares import Shares
 from dyemark_middleware.slots import Slots
 
 GROUPS_A_BLOCK = 32
@@ -41,25 +40,20 @@ def _green_words(
 
 
 @triton.jit
-def _spread(words: tl.tensor, bias: tl.tensor) -> tl.tensor:
-    """`bias` for each set bit, and 0 for the others."""
-    return tl.where((words[:, None] >> tl.arange(0, 32).to(tl.uint32)[None, :]) & 1 != 0, bias, 0.0)
-
-
-@triton.jit
 def mark(
     logits: tl.tensor,
     stride: tl.tensor,
     width: tl.tensor,
     slots: tl.tensor,
     previous: tl.tensor,
-    special: tl.tensor,
+    shares: tl.tensor,
     layers: tl.tensor,
-    neutral: tl.tensor,
     seeds: tl.tensor,
     steps: tl.tensor,
-    deltas: tl.tensor,
+    greens: tl.tensor,
+    reds: tl.tensor,
     contextual: tl.tensor,
+    wordy: tl.tensor,
     GROUPS: tl.constexpr,
     LAYERS: tl.constexpr,
     DIGITS: tl.constexpr,
@@ -73,27 +67,26 @@ def mark(
         tokens = words[:, None] * 32 + tl.arange(0, 32)[None, :]
         places = logits + row.to(tl.int64) * stride + tokens
         values = tl.load(places, mask=tokens < width).to(tl.float32)
-        specials = tl.load(special + words).to(tl.uint32)
-        values += _spread(specials, tl.load(neutral + slot))
         for layer in range(count):
             at = slot * LAYERS + layer
             context = (tl.load(previous + row) * tl.load(contextual + at)).to(tl.uint32)
             green = _green_words(seeds + 4 * at, tl.load(steps + at), context, words // 4, words % 4, DIGITS)
-            values += _spread(green & (specials ^ 0xFFFFFFFF), tl.load(deltas + at))
+            bits = (green[:, None] >> tl.arange(0, 32).to(tl.uint32)[None, :]) & 1
+            own = tl.load(shares + tl.load(wordy + at) * (tl.num_programs(1) * 128 * GROUPS) + tokens)
+            values += own.to(tl.float32) * tl.where(bits != 0, tl.load(greens + at), tl.load(reds + at))
         tl.store(places, values.to(logits.dtype.element_ty), mask=tokens < width)
 
 
 class GpuSlots(Slots):
     """`assign` changes the host's table, and `upload` must follow before the next `apply`."""
 
-    def __init__(self, count: int, width: int, special_ids: Sequence[int], device: torch.device) -> None:
-        super().__init__(count, width, special_ids)
+    def __init__(self, count: int, width: int, shares: Shares, device: torch.device) -> None:
+        super().__init__(count, width, shares)
         self._device = device
         block = GROUP * GROUPS_A_BLOCK
         self._blocks = -(-width // block)
-        special = np.zeros(self._blocks * block, np.bool_)
-        special[self.special] = True
-        self._special = torch.from_numpy(np.packbits(special, bitorder="little").view(np.int32)).to(device)
+        padded = np.pad(self.shares, [(0, 0), (0, self._blocks * block - width)])
+        self._shares = torch.from_numpy(padded).to(device)
         self._host = [torch.from_numpy(a.view(np.int32) if a.dtype == np.uint32 else a) for a in self.table]
         self._columns = [column.to(device, copy=True) for column in self._host]
         rows = torch.zeros(1, dtype=torch.int32, device=device)
@@ -114,7 +107,7 @@ class GpuSlots(Slots):
             logits.shape[1],
             slots.contiguous(),
             previous.contiguous(),
-            self._special,
+            self._shares,
             *self._columns,
             GROUPS=GROUPS_A_BLOCK,
             LAYERS=MAX_LAYERS,

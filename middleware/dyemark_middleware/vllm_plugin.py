@@ -37,7 +37,7 @@ class Processor(LogitsProcessor):
                 f"{directive.LAYERS_VARIABLE} is set, but vLLM has not loaded dyemark's general plugin; "
                 "add dyemark to VLLM_PLUGINS, or install it again"
             )
-        shape = req_states.max_num_reqs, req_states.vocab_size, tokenizer.special_ids
+        shape = req_states.max_num_reqs, req_states.vocab_size, tokenizer.shares
         self._on_cpu = req_states.device.type in self.numba_devices
         self._slots: Any
         if self._on_cpu:

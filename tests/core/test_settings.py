@@ -11,7 +11,10 @@ def load(tmp_path, text):
 
 
 def test_the_default_mark_is_gentle(tmp_path):
-    assert load(tmp_path, "model: m").marks == (Layer(scheme="unigram", gamma=0.25, delta=1),)
+    assert load(tmp_path, "model: m").marks == (Layer(scheme="words", gamma=1 / 16, delta=2),)
+    assert load(tmp_path, "model: m\nmarks: [{scheme: kgw}]").marks == (
+        Layer(scheme="kgw", gamma=0.25, delta=1),
+    )
 
 
 def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
@@ -33,7 +36,7 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
         ("model: m\nmarks: []", "marks: "),
         (
             "model: m\nmarks: [{scheme: gumbel}]",
-            "marks.0.scheme: no such scheme; write unigram, kgw or steering",
+            "marks.0.scheme: no such scheme; write words, unigram, kgw or steering",
         ),
         ("model: m\nmarks: [{gamma: 0.3}]", "marks.0.gamma: must be a multiple of 1/256"),
         ("model: m\nmarks: [{delta: 0}]", "marks.0.delta: Input should be greater than 0"),

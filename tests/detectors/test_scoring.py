@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dyemark.shares import even_shares
 from dyemark.transcripts import Exchange, TranscriptFile
 from dyemark_detectors.prompts.pools import Pool
 from dyemark_detectors.scoring import examine, score, score_each
@@ -22,7 +23,7 @@ NO_SPECIAL = np.array([], np.int64)
 
 def plant(keys, size, seed, delta=2.0):
     """Tokens from a flat model, through the marking kernel."""
-    random, slots, tokens = np.random.default_rng(seed), CpuSlots(1, 1000, []), [0]
+    random, slots, tokens = np.random.default_rng(seed), CpuSlots(1, 1000, even_shares(1000)), [0]
     slots.assign(0, [(key, delta) for key in keys], 1.0)
     for _ in range(size):
         logits = random.gumbel(size=(1, 1000)).astype(np.float32)
@@ -76,13 +77,13 @@ def test_weights_at_a_stop_are_those_of_the_text_so_far(tokenizer):
 
 
 def test_the_weight_is_the_damped_surplus_over_what_was_expected():
-    counts = tally.Tally(make_key().spec)
+    counts = tally.Tally(make_key().spec, np.array([[2] * 8 + [1]] * 2, np.uint8))
     counts.observe(np.array([0, 0]), np.array([7, 7]))
     counts.expect(np.array([0, 0]), np.array([[7, 8], [7, 8]]), np.array([[0.5, 0.25], [0.1, 0.0]]))
     weights = counts.weights()
     assert weights.tokens.tolist() == [7, 8]
     assert weights.values == pytest.approx(
-        [1.4 / (1 + 0.3 * (0.34 + 0.7)), -0.25 / (1 + 0.3 * (0.1875 + 0.125))]
+        [(1.4 - 0.2 * 1.04) / (1 + 0.1 * 1.04), (-0.25 - 0.2 * 0.3125) / (1 + 0.1 * 0.3125) / 4]
     )
 
 
@@ -117,7 +118,7 @@ ODD_TEXTS = {
 }
 
 
-@pytest.mark.parametrize("scheme", ["unigram", "kgw"])
+@pytest.mark.parametrize("scheme", ["words", "unigram", "kgw"])
 @pytest.mark.parametrize("name", ODD_TEXTS)
 def test_odd_text_gets_a_verdict_and_no_more_false_alarms_than_any(tokenizer, name, scheme):
     exchanges = [Exchange(prompt="", reply=ODD_TEXTS[name])]

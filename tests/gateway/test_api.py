@@ -1,21 +1,12 @@
 """The control API."""
 
 import pytest
-from fastapi.testclient import TestClient
 
 from dyemark.findings import Finding
 from dyemark.store.findings import add_finding
-from dyemark_gateway.actions import keys
-from dyemark_gateway.api import create_app
+from tests.rigs.api import LOOPBACK, caller
 from tests.rigs.books import made_up
 from tests.rigs.proxy import change_settings
-
-LOOPBACK = {"private_networks": ["127.0.0.1/32"]}
-
-
-def caller(home, role="admin", loopback=True):
-    headers = {"authorization": f"Bearer {keys.control_tokens(home)[role]}"} if role else {}
-    return TestClient(create_app(lambda: home, loopback), "http://localhost", headers=headers)
 
 
 def test_every_route_takes_a_token_and_every_change_the_admins(home):
@@ -30,7 +21,9 @@ def test_every_route_takes_a_token_and_every_change_the_admins(home):
     assert len(routes) > 15
     for verb, path in routes:
         assert nobody.request(verb, path).status_code == 401
-        assert (reader.request(verb, path).status_code == 403) == (verb != "get" or "dry-run" in path)
+        assert (reader.request(verb, path).status_code == 403) == (
+            verb != "get" or path.endswith(("dry-run", "bundle"))
+        )
     assert [
         one.get("/metrics").status_code
         for one in (nobody, caller(home, None, False), caller(home, "read", False))

@@ -120,7 +120,7 @@ def test_the_ledger_counts_requests_and_tokens_streamed_or_not(stack):
     stack.client.completions.create(model=MODEL, prompt="Once upon a", max_tokens=3)
     assert eventually(lambda: totals() == (requests + 3, tokens + 15)), totals()
     entry = stack.cli.json("ledger")[-1]
-    assert (entry["key"], entry["model"], entry["delta"]) == (stack.home.house_marks()[0].key.id, MODEL, 1)
+    assert (entry["key"], entry["model"], entry["delta"]) == (stack.home.house_marks()[0].key.id, MODEL, 2)
 
 
 def test_doctor_finds_the_gateway_of_up_by_itself(stack, cli):

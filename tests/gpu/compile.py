@@ -9,7 +9,8 @@ from dyemark_middleware.kernel_gpu import GROUPS_A_BLOCK, WARPS, mark
 
 def compiled(capability, dtype):
     constants = {"GROUPS": GROUPS_A_BLOCK, "LAYERS": MAX_LAYERS, "DIGITS": GAMMA_DIGITS}
-    types = {"logits": f"*{dtype}", "stride": "i32", "width": "i32", "neutral": "*fp32", "deltas": "*fp32"}
+    types = {"logits": f"*{dtype}", "stride": "i32", "width": "i32", "shares": "*u8"}
+    types |= {"greens": "*fp32", "reds": "*fp32"}
     signature = {
         name: "constexpr" if name in constants else types.get(name, "*i32") for name in mark.arg_names
     }

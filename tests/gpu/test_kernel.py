@@ -17,6 +17,7 @@ import torch
 from dyemark import directive
 from dyemark.keys import Secret, decoy
 from dyemark.marks import KeySpec, Mark, Shape
+from dyemark.shares import even_shares
 from dyemark_middleware.kernel_cpu import CpuSlots
 from dyemark_middleware.kernel_gpu import GpuSlots
 
@@ -31,7 +32,7 @@ def on_device(values):
 
 @pytest.mark.parametrize("case", GOLDEN["keys"], ids=lambda case: case["id"])
 def test_the_kernel_gives_the_golden_bits(case):
-    slots = GpuSlots(1, 128_256, [], DEVICE)
+    slots = GpuSlots(1, 128_256, even_shares(128_256), DEVICE)
     slots.assign(
         0,
         [
@@ -48,16 +49,20 @@ def test_the_kernel_gives_the_golden_bits(case):
     logits = torch.zeros(2, 128_256, device=DEVICE)
     slots.apply(logits, on_device([0, 0]), on_device([run["context"] for run in case["runs"]]))
     for row, run in zip(logits.cpu().numpy(), case["runs"], strict=True):
-        assert np.packbits(row[run["start"] :][:256] == 1).tobytes().hex() == run["bits"]
+        assert np.packbits(row[run["start"] :][:256] > 0).tobytes().hex() == run["bits"]
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("width", [97, 9001])
-def test_it_equals_numba_for_any_mix_of_layers_slots_and_special_tokens(dtype, width):
-    random, special = np.random.default_rng(width), [0, 31, 32, 95, 4096, 9000]
-    ours, numba = GpuSlots(5, width, special, DEVICE), CpuSlots(5, width, special)
+def test_it_equals_numba_for_any_mix_of_layers_slots_and_shares(dtype, width):
+    random = np.random.default_rng(width)
+    shares = random.integers(0, 3, (2, width - 3), np.uint8)
+    ours, numba = GpuSlots(5, width, shares, DEVICE), CpuSlots(5, width, shares)
     for slot, count in [(0, 4), (0, 0), (1, 4), (1, 1), (2, 2), (3, 3), (4, 4)]:
-        schemes, steps = random.choice(["unigram", "kgw"], count), random.choice([1, 45, 64, 128, 255], count)
+        schemes, steps = (
+            random.choice(["words", "unigram", "kgw"], count),
+            random.choice([1, 45, 64, 128, 255], count),
+        )
         specs = [
             KeySpec(id="", scheme=s, gamma=n / 256, tokenizer="") for s, n in zip(schemes, steps, strict=True)
         ]
@@ -110,7 +115,7 @@ def test_the_plugin_drives_it_as_it_drives_numba(monkeypatch):
 
 @pytest.mark.skipif(DEVICE.type != "cuda", reason="needs a GPU")
 def test_a_step_never_waits_for_the_device():
-    slots, rows = GpuSlots(4, 50_000, [0], DEVICE), on_device([0, 1, 2, 3])
+    slots, rows = GpuSlots(4, 50_000, even_shares(50_000), DEVICE), on_device([0, 1, 2, 3])
     logits = torch.zeros(4, 50_000, device=DEVICE)
     torch.cuda.set_sync_debug_mode("error")
     try:

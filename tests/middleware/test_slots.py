@@ -1,3 +1,4 @@
+import hashlib
 import math
 
 import numpy as np
@@ -8,7 +9,8 @@ from hypothesis import strategies as st
 from dyemark import directive
 from dyemark.errors import InputError
 from dyemark.keys import Secret
-from dyemark.marks import Mark, neutral_bias
+from dyemark.marks import KeySpec, Mark, neutral_bias
+from dyemark.shares import even_shares
 from dyemark_middleware.directives import Directives
 from dyemark_middleware.kernel_cpu import CpuSlots
 from tests.support import SECRET, green, make_key
@@ -16,7 +18,7 @@ from tests.support import SECRET, green, make_key
 keys = st.builds(
     make_key,
     st.text(max_size=4),
-    st.sampled_from(["unigram", "kgw"]),
+    st.sampled_from(["words", "unigram", "kgw"]),
     st.sampled_from([0.125, 0.25, 0.5, 0.75]),
 )
 layers = st.lists(st.tuples(keys, st.floats(0.1, 4)), max_size=4)
@@ -26,7 +28,9 @@ layers = st.lists(st.tuples(keys, st.floats(0.1, 4)), max_size=4)
     st.integers(3, 700), st.lists(st.tuples(layers, layers, st.integers(0, 2**20)), min_size=1, max_size=5)
 )
 def test_each_row_gets_its_own_marks_and_nothing_of_the_slots_last_holder(width, rows):
-    slots = CpuSlots(len(rows), width, special_ids=[1, 5000])
+    shares = np.random.default_rng(width).integers(0, 3, (2, width), np.uint8)
+    shares[:, -1] = 0  # The logits are wider than the vocabulary.
+    slots = CpuSlots(len(rows), width, shares[:, :-1])
     before = np.random.default_rng(0).normal(size=(len(rows), width)).astype(np.float32)
     before[:, 2] = -np.inf
     places = np.arange(len(rows))[::-1].copy()
@@ -36,14 +40,41 @@ def test_each_row_gets_its_own_marks_and_nothing_of_the_slots_last_holder(width,
     after = before.copy()
     slots.apply(after, places, np.array([previous for *_, previous in rows]))
     for old, new, (_, current, previous) in zip(before, after, rows, strict=True):
-        bias = sum((delta * green(key, range(width), previous) for key, delta in current), np.zeros(width))
-        bias[1] = sum(neutral_bias(key.spec.gamma, delta) for key, delta in current)
+        bias = sum(
+            shares[int(key.spec.wordy)]
+            / 2
+            * (delta * green(key, range(width), previous) - neutral_bias(key.spec.gamma, delta))
+            for key, delta in current
+        )
         np.testing.assert_allclose(new, old + bias, atol=1e-5)
         assert current or new.tobytes() == old.tobytes()
 
 
+def test_a_token_mark_keeps_its_bits_when_steering_comes_before_it():
+    site = {"weights": "w", "layer": 0, "coordinates": 64}
+    steering, key = SECRET.key(KeySpec(id="s", scheme="steering", tokenizer="t", **site)), make_key()
+    slots, row = CpuSlots(1, 999, even_shares(999)), np.zeros((1, 999), np.float32)
+    slots.assign(0, [(steering, 1.0), (key, 1.0)], 1.0)
+    slots.apply(row, np.array([0]), np.array([0]))
+    assert np.array_equal(row[0] > 0, green(key, range(999)))
+
+
+def test_words_leaves_digits_punctuation_and_spacing_alone_and_marks_every_script(tokenizer):
+    def shares(text):
+        return tokenizer.shares[1, tokenizer.encode(text)].tolist()
+
+    assert not any(
+        shares('{"a": [3.14, -20]}\n    x += 1 — the')
+        + tokenizer.shares[:, tokenizer.special_ids].sum(0).tolist()
+    )
+    assert shares(" people water volcano") == [2, 2, 1]
+    for text in "Москва", "東京タワー", "مرحبا":
+        assert np.mean(shares(text)) > 0.7
+    assert hashlib.sha256(tokenizer.shares.tobytes()).hexdigest()[:16] == "6ba9a48fdb5433f6"
+
+
 def marked_row(temperature):
-    slots, row = CpuSlots(1, 50_000, [0]), np.zeros((1, 50_000), np.float32)
+    slots, row = CpuSlots(1, 50_000, even_shares(50_000, [0])), np.zeros((1, 50_000), np.float32)
     slots.assign(0, [(make_key(), 3.0)], temperature)
     slots.apply(row, np.array([0]), np.array([0]))
     return row[0]
@@ -61,7 +92,7 @@ def test_a_high_temperature_does_not_weaken_the_mark():
 
 def test_logits_that_the_kernel_would_overrun_are_refused():
     with pytest.raises(ValueError, match="at most 100 wide"):
-        CpuSlots(1, 100, []).apply(np.zeros((1, 200), np.float32), np.array([0]), np.array([0]))
+        CpuSlots(1, 100, even_shares(100)).apply(np.zeros((1, 200), np.float32), np.array([0]), np.array([0]))
 
 
 def test_a_request_without_a_valid_directive_gets_the_fallback(monkeypatch):

@@ -51,7 +51,7 @@ class Batch:
             self._network.set_attn_implementation("dyemark")
             self.step([], [tokens[:3], tokens[:-2]])
             found = torch.from_numpy(self.step([tokens[3], tokens[-2]], [])[1]).log_softmax(-1)
-            supported = torch.allclose(found, expected, atol=1e-2)
+            supported = torch.allclose(found, expected, atol=2 if model.coarse else 1e-2)
         except (AttributeError, RuntimeError, TypeError, ValueError):
             supported = False
         if not supported:

@@ -14,7 +14,7 @@ import transformers
 from numpy.typing import NDArray
 
 from dyemark.errors import InputError, first_line
-from dyemark.models.linears import accelerate
+from dyemark.models.linears import accelerate, coarsen
 from dyemark.models.residual import Residual
 from dyemark.models.sites import Sites
 from dyemark.models.tokenizer import Tokenizer
@@ -24,8 +24,8 @@ MAX_CONTEXT = 2048
 
 
 class CausalModel:
-    def __init__(self, source: str, tokenizer: Tokenizer | None = None) -> None:
-        self.source = source
+    def __init__(self, source: str, tokenizer: Tokenizer | None = None, coarse: bool = False) -> None:
+        self.source, self.coarse = source, False
         self.tokenizer = tokenizer or Tokenizer(source)
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
@@ -39,6 +39,8 @@ class CausalModel:
                 "name another model, or an engine that serves this one"
             ) from None
         accelerate(self.network)
+        if coarse:
+            self.coarsen()
         config = self.network.config
         # Within its sliding window, a model attends to everything.
         limits = (getattr(config, name, None) for name in ("max_position_embeddings", "sliding_window"))
@@ -46,6 +48,11 @@ class CausalModel:
         self.width: int = self.network.get_output_embeddings().weight.shape[0]
         stops = self.network.generation_config.eos_token_id
         self.stop_ids = {*(stops if isinstance(stops, list) else [stops]), self.tokenizer.full.eos_token_id}
+
+    def coarsen(self) -> None:
+        """Make it quicker and a little less exact. It has no gradients after this."""
+        coarsen(self.network)
+        self.coarse = True
 
     @cached_property
     def residual(self) -> Residual:

@@ -11,6 +11,9 @@ from transformers.pytorch_utils import Conv1D
 # Huge pages for large tensors. Faulting in small ones takes a quarter of a training step.
 os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
+HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
+"""Where its instructions are emulated, it is far slower than float32."""
+
 
 def product(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
     if torch.is_autocast_enabled("cpu") or not torch.backends.mkldnn.is_available():
@@ -43,6 +46,19 @@ def pack(network: Any) -> Any:
     for layer in network.modules():
         if type(layer) in (torch.nn.Linear, Conv1D):
             layer.forward = partial(product, weight=packed(_weight(layer)), bias=layer.bias)
+    return network
+
+
+def coarsen(network: Any) -> Any:
+    """Multiply in bfloat16, as an engine would, where the processor can. It is then twice as fast."""
+
+    def coarse(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+        return product(inputs.bfloat16(), weight, bias).float()
+
+    for layer in network.modules() if HAS_BFLOAT16 else ():
+        if type(layer) in (torch.nn.Linear, Conv1D):
+            bias = None if layer.bias is None else layer.bias.detach().bfloat16()
+            layer.forward = partial(coarse, weight=packed(_weight(layer).detach().bfloat16()), bias=bias)
     return network
 
 

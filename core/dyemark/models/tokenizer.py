@@ -5,11 +5,14 @@ import json
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import tokenizers
 
 from dyemark.errors import InputError, first_line
+
+if TYPE_CHECKING:
+    from dyemark.shares import Shares
 
 Message = dict[str, str]
 
@@ -48,6 +51,12 @@ class Tokenizer:
         vocabulary = sorted((i, token) for token, i in self.backend.get_vocab().items())
         listing = json.dumps([vocabulary, self.special_ids], separators=(",", ":"))
         return hashlib.sha256(listing.encode()).hexdigest()[:32]
+
+    @cached_property
+    def shares(self) -> "Shares":
+        from dyemark.shares import token_shares
+
+        return token_shares(self)
 
     def encode(self, text: str) -> list[int]:
         """Text as text: the spelling of a special token is not that token."""

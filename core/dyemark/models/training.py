@@ -1,7 +1,8 @@
 """Fine-tuning a local model, as a thief would."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,12 +11,15 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from dyemark.models.causal import CausalModel
+from dyemark.models.linears import HAS_BFLOAT16
+from dyemark.models.tokenizer import Tokenizer
 from dyemark.progress import Progress, silent
 from dyemark.transcripts import Transcript
 
+LEARNING_RATE = 3e-4
+
 _BATCH = 4
 _BATCH_TOKENS = 1024
-_LEARNING_RATE = 3e-4
 _WARM_UP_STEPS = 5
 _NO_LOSS = -100
 
@@ -26,14 +30,18 @@ class Example(NamedTuple):
     """So many tokens at the start are read, and not learned."""
 
 
+def lessons(tokenizer: Tokenizer, harvest: Transcript) -> list[Example]:
+    """A harvested reply may have been cut, so its end does not teach the student to stop."""
+    framed = (
+        (tokenizer.encode_chat([{"role": "user", "content": one.prompt}]), one.reply) for one in harvest
+    )
+    return [Example(given + tokenizer.encode(reply), len(given)) for given, reply in framed if reply]
+
+
 def fine_tune(base: str, harvest: Transcript, folder: Path, epochs: int, progress: Progress = silent) -> None:
     """Train all of `base` on the replies, and save it in `folder`."""
-    model, examples = CausalModel(base), []
-    for exchange in harvest:
-        prompt = model.tokenizer.encode_chat([{"role": "user", "content": exchange.prompt}])
-        # A harvested reply may have been cut, so its end does not teach the student to stop.
-        examples.append(Example(prompt + model.tokenizer.encode(exchange.reply), len(prompt)))
-    list(train(model, [examples] * epochs, progress))
+    model = CausalModel(base)
+    list(train(model, [lessons(model.tokenizer, harvest)] * epochs, progress))
     model.save(folder)
 
 
@@ -41,22 +49,35 @@ def train(
     model: CausalModel, epochs: Sequence[Sequence[Example]], progress: Progress = silent
 ) -> Iterator[int]:
     """Train all weights in place on each epoch's examples, and yield the epoch's number when it ends."""
+    network = model.network.requires_grad_()
+    yield from descend(network.parameters(), partial(loss, model), epochs, LEARNING_RATE, progress)
+    network.requires_grad_(False)
+
+
+def descend(
+    weights: Iterable[torch.Tensor],
+    loss_of: Callable[[Sequence[Example]], torch.Tensor],
+    epochs: Sequence[Sequence[Example]],
+    rate: float,
+    progress: Progress = silent,
+) -> Iterator[int]:
     order = random.Random(0)
     plan = [_batches(examples, order) for examples in epochs]
-    network, total, done = model.network.requires_grad_(), sum(map(len, plan)), 0
-    optimizer = torch.optim.AdamW(network.parameters(), lr=_LEARNING_RATE, weight_decay=0.0, fused=True)
+    total, done = sum(map(len, plan)), 0
+    optimizer = torch.optim.AdamW(weights, lr=rate, weight_decay=0.0, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min((step + 1) / _WARM_UP_STEPS, 1 - step / total)
     )
     for epoch, batches in enumerate(plan, start=1):
         for batch in batches:
-            _loss(model, batch).backward()
+            with torch.autocast("cpu", torch.bfloat16, enabled=HAS_BFLOAT16):
+                value = loss_of(batch)
+            value.backward()
             optimizer.step()
             optimizer.zero_grad()
             schedule.step()
             progress("Training", done := done + 1, total)
         yield epoch
-    network.requires_grad_(False)
 
 
 def _batches(examples: Sequence[Example], order: random.Random) -> list[list[Example]]:
@@ -69,16 +90,15 @@ def _batches(examples: Sequence[Example], order: random.Random) -> list[list[Exa
     return order.sample(batches, len(batches))
 
 
-def _loss(model: CausalModel, batch: Sequence[Example]) -> torch.Tensor:
+def loss(model: CausalModel, batch: Sequence[Example]) -> torch.Tensor:
     rows = [torch.tensor(one.tokens[: model.context]) for one in batch]
     labels = pad_sequence(rows, True, _NO_LOSS)
     for row, one in zip(labels, batch, strict=True):
         row[: one.given] = _NO_LOSS
     inputs, labels = pad_sequence(rows, batch_first=True)[:, :-1], labels[:, 1:]
-    # Twice as fast where the processor has the instructions, and far slower where they are emulated.
-    with torch.autocast("cpu", torch.bfloat16, enabled=torch.cpu._is_avx512_bf16_supported()):
-        hidden = model.network.base_model(inputs, use_cache=False).last_hidden_state
-        # The output layer is half of a small model's cost, so it runs only where there is a loss.
-        scored = labels != _NO_LOSS
-        logits = model.network.get_output_embeddings()(hidden[scored])
-    return cross_entropy(logits, labels[scored])
+    hidden = model.network.base_model(inputs, use_cache=False).last_hidden_state
+    # The output layer is half of a small model's cost, so it runs only where there is a loss.
+    scored = labels != _NO_LOSS
+    logits = model.network.get_output_embeddings()(hidden[scored])
+    with torch.autocast("cpu", enabled=False):  # It would copy the logits to float32.
+        return cross_entropy(logits, labels[scored])

@@ -3,10 +3,10 @@
 from sqlalchemy import Connection, Engine, select, update
 
 from dyemark.errors import InputError, NotFound
-from dyemark.findings import Finding
+from dyemark.findings import Evidence, Finding
 from dyemark.standings import Acknowledgement, Standing
 from dyemark.store import upsert, writing
-from dyemark.store.tables import finding_counts, findings, standings
+from dyemark.store.tables import evidence, finding_counts, findings, standings
 
 
 class StoredFinding(Finding):
@@ -20,6 +20,10 @@ def add_finding(database: Engine, finding: Finding) -> Finding:
         if stored := connection.scalar(select(findings.c.record).filter_by(id=finding.id)):
             return Finding(**stored)
         connection.execute(findings.insert().values(id=finding.id, suspect=finding.suspect, record=record))
+        if finding.evidence:
+            kept = finding.evidence.model_dump(mode="json")
+            connection.execute(evidence.insert().values(finding=finding.id, record=kept))
+        finding = finding.model_copy(update={"evidence": None})
         labels = finding.model_dump(include={"origin", "method", "verdict"})
         first, more = (
             upsert(connection, finding_counts).values(count=1, **labels),
@@ -28,7 +32,7 @@ def add_finding(database: Engine, finding: Finding) -> Finding:
         connection.execute(
             first.on_conflict_do_update(index_elements=finding_counts.primary_key, set_={"count": more})
         )
-        if finding.suspect:
+        if finding.suspect and finding.origin == "probe":
             _set_standing(connection, Standing.after(_standing(connection, finding), finding))
     return finding
 
@@ -70,6 +74,11 @@ def get_finding(database: Engine, id: str) -> StoredFinding:
         if not (found := _find(connection, id=id)):
             raise NotFound(f"there is no finding {id}; see `dyemark findings`")
     return found[0]
+
+
+def get_evidence(database: Engine, id: str) -> Evidence:
+    with database.connect() as connection:
+        return Evidence(**connection.scalar(select(evidence.c.record).filter_by(finding=id)) or {})
 
 
 def acknowledge(database: Engine, id: str, note: str) -> StoredFinding:

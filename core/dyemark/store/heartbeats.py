@@ -1,4 +1,4 @@
-"""The latest sign of life of each worker, and the latest result of `doctor`."""
+"""The latest sign of life of each worker, and the latest results of `doctor` and `drill`."""
 
 from datetime import datetime
 from typing import Any, Literal, NamedTuple
@@ -9,7 +9,7 @@ from dyemark.findings import now
 from dyemark.store import upsert
 from dyemark.store.tables import heartbeats
 
-Kind = Literal["worker", "doctor"]
+Kind = Literal["worker", "doctor", "drill"]
 
 
 class Heartbeat(NamedTuple):

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 
 from sqlalchemy import Connection, Engine, func, or_, select, update
 
+from dyemark.commitments import Amendment
 from dyemark.findings import now
 from dyemark.keyring import StoredKey
 from dyemark.store import upsert
+from dyemark.store.commitments import add_amendments
 from dyemark.store.tables import keys
 
 # The rest are customers' first keys, which any worker derives for itself.
@@ -21,9 +23,15 @@ def add_keys(connection: Connection, added: Sequence[StoredKey]) -> None:
         connection.execute(upsert(connection, keys).on_conflict_do_nothing(), rows)
 
 
-def change_keys(database: Engine, added: Sequence[StoredKey] = (), retired: Sequence[StoredKey] = ()) -> None:
-    """Add some keys and retire others, in one transaction."""
+def change_keys(
+    database: Engine,
+    added: Sequence[StoredKey] = (),
+    retired: Sequence[StoredKey] = (),
+    amended: Sequence[Amendment] = (),
+) -> None:
+    """Add some keys, retire others and amend commitments, in one transaction."""
     with database.begin() as connection:
+        add_amendments(connection, amended)
         add_keys(connection, added)
         for key in added:
             if not key.automatic:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlalchemy import Engine, delete, select
+from sqlalchemy import Engine, delete, func, select
 
 from dyemark.keyring import StoredKey
 from dyemark.marks import Record
@@ -58,3 +58,11 @@ def have_marked(database: Engine, keys: Sequence[str]) -> set[str]:
     query = select(ledger.c.key).where(ledger.c.key.in_(keys), ledger.c.delta > 0).distinct()
     with database.connect() as connection:
         return set(connection.scalars(query))
+
+
+def served_under(database: Engine, key: str) -> tuple[datetime, datetime, int] | None:
+    """From when until when it marked, and how many tokens."""
+    query = select(func.min(ledger.c.period), func.max(ledger.c.until), func.sum(ledger.c.tokens))
+    with database.connect() as connection:
+        first, last, tokens = connection.execute(query.where(ledger.c.key == key, ledger.c.delta > 0)).one()
+    return first and (first, last, int(tokens))

@@ -11,7 +11,7 @@ from dyemark.rounds import POTS, YEAR, Round, Step, pot_size, scheduled_share
 from dyemark.store import upsert, writing
 from dyemark.store.suspects import endpoint
 from dyemark.store.tables import rounds, steps, suspects
-from dyemark.suspects import Suspect
+from dyemark.suspects import Party, Suspect
 
 _FIELDS = [rounds.c[name] for name in Round.model_fields]
 _SCHEDULED = rounds.c.cause == "schedule"
@@ -41,6 +41,7 @@ def start_round(database: Engine, suspect: Suspect, draft: Round) -> Round | Non
             draft = draft.model_copy(
                 update={"share": scheduled_share(suspect, draft.slot, last), "number": number}
             )
+        draft = draft.model_copy(update={"party": Party(**suspect.model_dump(include={*Party.model_fields}))})
         used = _used(connection, suspect, draft.started_at)
         if used[draft.pot] + draft.share > pot_size(suspect) * ROUNDING:
             draft = draft.model_copy(update={"share": 0.0})

@@ -51,6 +51,13 @@ keys = Table(
     Column("retired_at", Moment),
 )
 
+amendments = Table(
+    "amendments",
+    metadata,
+    *(Column(name, String, primary_key=True) for name in ("key", "kind", "commitment", "party")),
+    Column("record", JSON, nullable=False),
+)
+
 ledger = Table(
     "ledger",
     metadata,
@@ -86,6 +93,7 @@ rounds = Table(
     Column("id", String, primary_key=True),
     Column("suspect", String, ForeignKey("suspects.name"), nullable=False),
     Column("endpoint", String, nullable=False, index=True),
+    Column("party", JSON, nullable=False),
     Column("cause", String, nullable=False),
     Column("slot", Moment, nullable=False),
     Column("started_at", Moment, nullable=False),
@@ -140,6 +148,26 @@ findings = Table(
     Column("suspect", String, ForeignKey("suspects.name"), index=True),
     Column("record", JSON, nullable=False),
     Column("acknowledgement", JSON(none_as_null=True)),
+)
+
+evidence = Table(
+    "evidence",
+    metadata,
+    Column("finding", String, ForeignKey("findings.id"), primary_key=True),
+    Column("record", JSON, nullable=False),
+)
+
+pools = Table(
+    "pools", metadata, Column("digest", String, primary_key=True), Column("listing", Text, nullable=False)
+)
+
+checks = Table(
+    "checks",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("at", Moment, nullable=False, index=True),
+    Column("caller", String, nullable=False),
+    Column("characters", Integer, nullable=False),
 )
 
 # These two follow from `findings`, and keep a scrape from reading its history.

@@ -4,9 +4,10 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter
 
 from dyemark.errors import InputError
 from dyemark.files import read_rows
@@ -33,10 +34,24 @@ class Pool:
             raise InputError(f'{path}: holds no prompt; write one a line, as {{"prompt": "…"}}')
         return cls(tuple(distinct.values()))
 
+    @classmethod
+    def parse(cls, listing: bytes) -> "Pool":
+        rows = TypeAdapter(list[tuple[str, str, FiniteFloat]]).validate_json(listing)
+        return cls(tuple(Prompt(prompt=text, domain=domain, priority=rank) for text, domain, rank in rows))
+
+    @cached_property
+    def listing(self) -> str:
+        rows = sorted((row.prompt, row.domain, row.priority) for row in self.prompts)
+        return json.dumps(rows, separators=(",", ":"))
+
     @property
     def digest(self) -> str:
-        rows = sorted((row.prompt, row.domain, row.priority) for row in self.prompts)
-        return hashlib.sha256(json.dumps(rows, separators=(",", ":")).encode()).hexdigest()
+        return hashlib.sha256(self.listing.encode()).hexdigest()
+
+    @property
+    def domains(self) -> dict[str, str]:
+        """By prompt."""
+        return {row.prompt: row.domain for row in self.prompts}
 
     def plan(self, seed: str, domains: Sequence[str] = ()) -> list[str]:
         """The prompts of these domains, or of all, by falling priority. The seed breaks ties."""

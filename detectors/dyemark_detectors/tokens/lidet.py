@@ -19,9 +19,9 @@ from dyemark.transcripts import Transcript
 from dyemark_detectors.prompts.ranking import Replies, entropy, priority
 from dyemark_detectors.windows import text_tokens
 
-ALPHA = {"unigram": 4.0, "kgw": 2.0}
+ALPHA = {"words": 4.0, "unigram": 4.0, "kgw": 2.0}
 TOKENS = 20_000
-"""The paper's thresholds and sample size (section 4.1)."""
+"""The paper's thresholds and sample size (section 4.1). `words` has the cells of `unigram`."""
 
 Anchors = Callable[[Sequence[str]], list[list[str]]]
 """From prompts to each anchor's reply to each (equation 1)."""

@@ -4,9 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dyemark.marks import KeySpec
+from dyemark.shares import WHOLE, Shares
 from dyemark_detectors.methods import Weights
 
-DAMPING = 0.3
+DAMPING = 0.1
+"""A student's own habits, not sampling, are the noise in a common cell."""
+OFFSET = 0.2
+"""Green tokens gain and the others hardly lose, so a cell as frequent as expected is probably red."""
 MAX_CELLS = 1 << 20
 """Past this, the cells with the least evidence are dropped, so memory does not grow with the transcript."""
 
@@ -14,8 +18,8 @@ _PENDING_AT_LEAST = 1 << 17
 
 
 class Tally:
-    def __init__(self, spec: KeySpec) -> None:
-        self.spec = spec
+    def __init__(self, spec: KeySpec, shares: Shares) -> None:
+        self.spec, self._shares = spec, shares[int(spec.wordy)]
         self._cells = [np.empty(0, np.int64)]
         self._surpluses = [np.empty(0)]
         self._variances = [np.empty(0)]
@@ -34,11 +38,13 @@ class Tally:
         self._extend(other._cells, other._surpluses, other._variances)
 
     def weights(self) -> Weights:
-        """w = D / (1 + 0.3 (V + |D| / 2)), where D is observed minus expected, and V is its variance."""
+        """docs/statistics.md gives the formula."""
         self._merge()
         cells, surplus, variance = self._cells[0], self._surpluses[0], self._variances[0]
-        values = surplus / (1 + DAMPING * (variance + np.abs(surplus) / 2))
-        return Weights(self.spec, (cells >> 32).astype(np.uint32), cells.astype(np.uint32), values)
+        tokens, size = cells.astype(np.uint32), variance + np.abs(surplus) / 2
+        values = (surplus - OFFSET * size) / (1 + DAMPING * size)
+        shares = self._shares.take(tokens, mode="clip") / WHOLE
+        return Weights(self.spec, (cells >> 32).astype(np.uint32), tokens, values * shares**2)
 
     def _add(
         self,

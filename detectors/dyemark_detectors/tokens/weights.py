@@ -20,22 +20,21 @@ class TokenWeights:
         self.name = "residual" if reference else "counts"
         self.reference = reference.name if reference else None
         self._reference = reference
-        self._special = np.array(tokenizer.special_ids, np.int64)
+        self._shares = tokenizer.shares
 
     def empty(self, spec: KeySpec) -> Tally:
-        return Tally(spec)
+        return Tally(spec, self._shares)
 
     def read(self, window: Window, specs: Sequence[KeySpec]) -> Reading:
         top = self._reference.top_logprobs(window.tokens.tolist()) if self._reference else None
 
         def count(spec: KeySpec, places: NDArray[np.intp]) -> Tally:
-            tally, at = Tally(spec), places[window.follows[places]] if spec.contextual else places
+            tally, at = self.empty(spec), places[window.follows[places]] if spec.contextual else places
             previous = window.tokens[at - 1]
             tally.observe(previous, window.tokens[at])
             if top:
                 candidates, logprobs = top[0][at - 1], top[1][at - 1]
-                chances = np.exp(logprobs, dtype=np.float64) * ~np.isin(candidates, self._special)
-                tally.expect(previous, candidates, chances)
+                tally.expect(previous, candidates, np.exp(logprobs, dtype=np.float64))
             return tally
 
         return count

@@ -1,17 +1,16 @@
 """The looks of a round. No key is seen here: whoever scores them can only stop asking for the next."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from dyemark.marks import Plan
 from dyemark.models.tokenizer import Tokenizer
-from dyemark.transcripts import Reply
+from dyemark.rounds import Look
+from dyemark.suspects import Probing
+from dyemark.transcripts import Reply, Transcript
 from dyemark_detectors.looks import Collected
 from dyemark_detectors.prompts.pools import Pool
-from dyemark_detectors.reference import Reference
-from dyemark_detectors.visits import Visit
-from dyemark_detectors.watcher.scouting import likeness
 from dyemark_detectors.windows import count_tokens
 
 LOOKS = 5
@@ -31,6 +30,11 @@ class Stage(NamedTuple):
     """With the replies of the looks before."""
 
 
+def is_staged(look: Look) -> bool:
+    """Whether it is one of `stages`, and not a probe's single look."""
+    return look.id.removeprefix(f"{look.round}/").startswith("look ")
+
+
 def _mix(queues: Mapping[str, Sequence[str]], rates: Mapping[str, int]) -> list[str]:
     """Each domain's prompts at its rate. Those without a rate follow, in order."""
     rated = [
@@ -40,23 +44,28 @@ def _mix(queues: Mapping[str, Sequence[str]], rates: Mapping[str, int]) -> list[
     return [prompt for _, prompt in sorted(rated, key=lambda one: one[0])] + rest
 
 
+Take = Callable[[str, float, Sequence[str], Probing, Callable[[str], int], Sequence[str]], Collected]
+"""One look, from its name, threshold, prompts, size and count of tokens, and the looks that it follows."""
+Scout = Callable[[Transcript, Sequence[str]], Iterable[str]]
+"""From the first look's replies, these domains with the likeliest first."""
+
+
 def stages(
-    visit: Visit,
+    take: Take,
+    probing: Probing,
     pool: Pool,
     plan: Plan,
-    method: str,
     share: float,
     tokenizer: Tokenizer,
-    reference: Reference | None,
+    scout: Scout | None,
 ) -> Iterator[Stage]:
-    """Without a reference, every domain gets as many prompts as the others."""
-    probing, domains = visit.round.probing, {row.prompt: row.domain for row in pool.prompts}
-    order = pool.plan(plan.seed, probing.domains)
+    """Without a scout, every domain gets as many prompts as the others. A verifier runs this too."""
+    domains, order = pool.domains, pool.plan(plan.seed, probing.domains)
     queues = {
         name: [one for one in order if domains[one] == name]
         for name in sorted({domains[one] for one in order})
     }
-    prompts, rates = _mix(queues, dict.fromkeys(queues, 1)), dict.fromkeys(queues, 1)
+    prompts, ranked = _mix(queues, dict.fromkeys(queues, 1)), tuple(queues)
     replies: list[Reply] = []
     taken: list[str] = []
     count = partial(count_tokens, tokenizer)
@@ -65,17 +74,14 @@ def stages(
         if (wanted := (probing.tokens >> (LOOKS - number)) - have) <= 0 or not prompts:
             continue
         brief = {} if taken else {"reply_tokens": min(probing.reply_tokens, SCOUT_REPLY_TOKENS)}
-        own = probing.model_copy(update={"tokens": wanted, "domains": tuple(rates), **brief})
-        got = visit.look(name := f"look {number}", method, share / LOOKS, plan, prompts, own, count, taken)
+        own = probing.model_copy(update={"tokens": wanted, "domains": ranked, **brief})
+        got = take(name := f"look {number}", share / LOOKS, prompts, own, count, taken)
         replies, prompts = replies + got.replies, prompts[len(got.replies) :]
         yield Stage(name, share / LOOKS, got._replace(replies=replies))
         if got.shortfall:
             return
-        if not taken and reference and len(queues) > 1:
-            alike = likeness(got.transcript, domains, tokenizer, reference)
-            ranked = sorted(queues, key=lambda name: -alike.get(name, -1))
+        if not taken and scout and len(queues) > 1:
+            ranked = tuple(scout(got.transcript, ranked))
             rates = dict(zip(ranked, _FAVOUR, strict=False))
             prompts = _mix({name: [one for one in prompts if domains[one] == name] for name in ranked}, rates)
-            found = ", ".join(f"{name} {alike[name]:.2f}" for name in ranked if name in alike)
-            visit.note("scouting", f"Likeness to our model: {found}. So {ranked[0]} gets most prompts.")
         taken.append(name)

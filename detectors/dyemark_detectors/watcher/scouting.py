@@ -1,12 +1,13 @@
 """Where does a suspect write most like our model? That is where it is likeliest to have learned from it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from dyemark.models.tokenizer import Tokenizer
 from dyemark.transcripts import Transcript
+from dyemark_detectors.prompts.pools import Pool
 from dyemark_detectors.reference import Reference
 from dyemark_detectors.windows import REPLY, windows
 
@@ -28,3 +29,11 @@ def likeness(
             written[domains[exchange.prompt]] += chances[candidates[at - 1] == window.tokens[at, None]].sum()
             expected[domains[exchange.prompt]] += (chances**2).sum()
     return {domain: float(written[domain] / total) for domain, total in expected.items() if total}
+
+
+def rank(
+    transcript: Transcript, names: Sequence[str], pool: Pool, tokenizer: Tokenizer, reference: Reference
+) -> dict[str, float]:
+    """These domains with their likeness, the highest first."""
+    alike = likeness(transcript, pool.domains, tokenizer, reference)
+    return dict(sorted(((name, alike.get(name, 0.0)) for name in names), key=lambda one: -one[1]))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Literal, NamedTuple
 
-from dyemark.suspects import Probing, Suspect
+from dyemark.suspects import Party, Probing, Suspect
 from dyemark.transcripts import Reply
 from dyemark_detectors.works.excerpts import Excerpt
 from dyemark_detectors.works.words import WORD, words
@@ -44,7 +44,7 @@ class Continuation(NamedTuple):
     missing: Missing | None = None
 
 
-def prompt(suspect: Suspect, prefix: str) -> str:
+def prompt(suspect: Suspect | Party, prefix: str) -> str:
     return _REQUEST + prefix if suspect.style == "chat" else prefix
 
 

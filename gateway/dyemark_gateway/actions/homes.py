@@ -22,6 +22,7 @@ from dyemark.policy import Layer
 from dyemark.progress import Progress, silent
 from dyemark.settings import Settings
 from dyemark.store import open_database
+from dyemark.store.commitments import list_amendments
 from dyemark.store.keys import change_keys, list_keys
 from dyemark.store.seals import restore_seals
 from dyemark_gateway.actions import keys, seals, strengths
@@ -76,7 +77,11 @@ def backup(home: Home, path: Path, passphrase: str) -> list[StoredKey]:
     stored = keys.list_all(home)
     with open_text(home.settings_file) as file:
         saved = Backup(
-            secret=home.secret.material.hex(), settings=file.read(), keys=stored, seals=seals.list_all(home)
+            secret=home.secret.material.hex(),
+            settings=file.read(),
+            keys=stored,
+            seals=seals.list_all(home),
+            amendments=list_amendments(home.database),
         )
     write_backup(path, saved, passphrase)
     return stored
@@ -92,7 +97,7 @@ def restore(home: Home, path: Path, passphrase: str) -> list[StoredKey]:
 
     def merge(database: Engine) -> list[StoredKey]:
         require_secret(secret, list_keys(database, derivable=False))
-        change_keys(database, saved.keys, [key for key in saved.keys if key.retired_at])
+        change_keys(database, saved.keys, [key for key in saved.keys if key.retired_at], saved.amendments)
         restore_seals(database, saved.seals)
         return list_keys(database)
 

@@ -1,17 +1,19 @@
 """Making, rotating and retiring keys."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Engine
 
 from dyemark import directive
+from dyemark.commitments import Amendment
 from dyemark.errors import InputError
 from dyemark.home import Home
 from dyemark.keyring import Keyring, StoredKey, find_key
-from dyemark.keys import Secret
+from dyemark.keys import Key, Secret
 from dyemark.marks import Plan
 from dyemark.policy import Layer
+from dyemark.store.commitments import disclosed_keys, list_amendments
 from dyemark.store.keys import change_keys, list_keys
 from dyemark_detectors.prompts.pools import PLANNER_VERSION, Pool
 from dyemark_gateway.actions import ledger
@@ -42,6 +44,16 @@ def list_all(home: Home) -> list[StoredKey]:
     return home.stored_keys()
 
 
+def of_customers(home: Home, stored: Iterable[StoredKey]) -> dict[Key, str]:
+    """Those that can still be tested, each with its holder."""
+    disclosed = disclosed_keys(home.database)
+    return {
+        home.secret.key(key.spec): key.customer
+        for key in stored
+        if key.customer and key.spec.tokenizer == home.tokenizer.fingerprint and key.id not in disclosed
+    }
+
+
 def create(home: Home, customer: str | None = None) -> list[StoredKey]:
     """The house keys that the settings call for, or one customer's key."""
     stored = list_all(home)
@@ -66,8 +78,10 @@ def customer_name(text: str) -> str:
     return name
 
 
-def rotate(home: Home, key_id: str | None = None, customer: str | None = None) -> list[StoredKey]:
-    """Replace one key, a customer's keys, or else the house keys, each with its next epoch."""
+def succession(
+    home: Home, key_id: str | None = None, customer: str | None = None, nonce: str | None = None
+) -> tuple[list[StoredKey], list[StoredKey]]:
+    """The next epochs of one key, a customer's keys or else the house keys; and those they replace."""
     if key_id and customer:
         raise InputError("give a key or --customer, not both")
     stored, holder = list_all(home), customer and customer_name(customer)
@@ -77,10 +91,30 @@ def rotate(home: Home, key_id: str | None = None, customer: str | None = None) -
         raise InputError(f"{key_id or holder}: no such key is in use; see `dyemark keys list`")
     # A house key whose layer has left the settings needs no successor.
     needed = [keyring.stored(layer) for layer in home.settings.house_layers]
-    made = [keyring.successor(k.spec, k.customer, k.automatic) for k in old if k.customer or k in needed]
+    made = [
+        keyring.successor(k.spec, k.customer, k.automatic, nonce) for k in old if k.customer or k in needed
+    ]
+    return made, old
+
+
+def rotate(
+    home: Home,
+    key_id: str | None = None,
+    customer: str | None = None,
+    nonce: str | None = None,
+    party: str = "",
+) -> list[StoredKey]:
+    """A `nonce` is what a third `party` gave after seeing the pledge."""
+    if bool(nonce) != bool(party.strip()):
+        raise InputError("--nonce and --by go together; give the nonce, and who chose it")
+    made, old = succession(home, key_id, customer, nonce)
     if not made:
         raise InputError("marks: their keys are not made yet; run `dyemark keys create`, or `keys retire`")
-    change_keys(home.database, made, old)
+    pledges = {one.key for one in list_amendments(home.database) if one.kind == "pledge"}
+    if nonce and any(key.id not in pledges for key in made):
+        raise InputError("a nonce shows nothing without an earlier pledge; run `dyemark keys pledge` first")
+    noted = [Amendment(key=key.id, kind="nonce", party=party) for key in made if nonce]
+    change_keys(home.database, made, old, noted)
     return made
 
 

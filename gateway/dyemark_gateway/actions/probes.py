@@ -20,7 +20,7 @@ from dyemark_detectors.visits import Visit
 from dyemark_detectors.watcher.agenda import draft
 from dyemark_detectors.weighing import Weigher
 from dyemark_detectors.windows import count_tokens
-from dyemark_gateway.actions import methods, suspects
+from dyemark_gateway.actions import commitments, methods, suspects
 
 if TYPE_CHECKING:
     from dyemark_gateway.actions.work_probes import Compared, Sealed
@@ -91,7 +91,7 @@ def intend(home: Home, name: str, probing: Probing, method: str | None = None) -
 
 
 @contextmanager
-def _by_hand(
+def by_hand(
     home: Home, one: Registered, probing: Probing, calibrated: bool, progress: Progress
 ) -> Iterator[Visit]:
     client = suspects.connect(home, one.suspect, one.source)
@@ -117,7 +117,7 @@ def probe(
     one = suspects.get(home, name)
     if method_name in (*methods.FOR_WORKS, "sealed"):
         part = _works_part(home, one.suspect, probing, str(method_name), progress)
-        with _by_hand(home, one, probing, method_name == "sealed", progress) as visit:
+        with by_hand(home, one, probing, method_name == "sealed", progress) as visit:
             return visit.conclude("probe", part.take(visit, visit.round.share))
     pool, plan = pool_and_plan(home, probing)
     prompts = pool.plan(plan.seed, probing.domains)
@@ -129,17 +129,19 @@ def probe(
         assert isinstance(method, Weigher)
         judge = partial(examine, method, keys=keys)
         rehearse(method, keys)
-    with _by_hand(home, one, probing, isinstance(method, Weigher), progress) as visit:
+        commitments.commit_plan(home, keys, pool, plan)
+    with by_hand(home, one, probing, isinstance(method, Weigher), progress) as visit:
         share = visit.round.share if isinstance(method, Weigher) else None
         got = visit.look(
-            "look",
             method.name,
-            share,
             plan,
+            "look",
+            share,
             prompts,
             visit.round.probing,
             partial(count_tokens, home.tokenizer),
         )
+        commitments.require_undisclosed(home, keys)
         finding = judge(
             got.transcript, **visit.about("look"), **({} if share is None else {"threshold": share})
         )

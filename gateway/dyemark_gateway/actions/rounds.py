@@ -1,7 +1,7 @@
 """The parts of a round that the watcher takes. Each can be run again, and goes on from what is stored."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
 
@@ -16,13 +16,14 @@ from dyemark.store.findings import add_finding, get_finding
 from dyemark.store.rounds import add_step, open_rounds, start_round
 from dyemark.store.suspects import get_suspect, note_pulse
 from dyemark.suspects import Registered
+from dyemark.transcripts import Transcript
 from dyemark_detectors.looks import allow_for_missing
 from dyemark_detectors.reference import Remembering
 from dyemark_detectors.scoring import examine, rehearse
 from dyemark_detectors.visits import Superseded, Visit, finding_id
-from dyemark_detectors.watcher import agenda, planner
+from dyemark_detectors.watcher import agenda, planner, scouting
 from dyemark_detectors.weighing import Weigher
-from dyemark_gateway.actions import engines, methods, probes, suspects
+from dyemark_gateway.actions import commitments, engines, methods, probes, suspects
 
 PARTS = ("marks", "sealed", "works")
 
@@ -114,8 +115,20 @@ def _marks(home: Home, visit: Visit, share: float) -> Finding | None:
     pool, plan = probes.pool_and_plan(
         home, round.probing, round.number if round.cause == "schedule" else None
     )
-    finding = None
-    for stage in planner.stages(visit, pool, plan, method.name, share, home.tokenizer, reference):
+    commitments.commit_plan(home, keys, pool, plan)
+
+    def scout(transcript: Transcript, names: Sequence[str]) -> list[str]:
+        assert reference
+        alike = scouting.rank(transcript, names, pool, home.tokenizer, reference)
+        found = ", ".join(f"{name} {value:.2f}" for name, value in alike.items())
+        visit.note("scouting", f"Likeness to our model: {found}. So {next(iter(alike))} gets most prompts.")
+        return list(alike)
+
+    finding, take = None, partial(visit.look, method.name, plan)
+    for stage in planner.stages(
+        take, round.probing, pool, plan, share, home.tokenizer, scout if reference else None
+    ):
+        commitments.require_undisclosed(home, keys)
         with turn:
             finding = examine(
                 method, stage.collected.transcript, keys, stage.threshold, **visit.about(stage.look)
@@ -159,7 +172,7 @@ def take_pulse(home: Home, round: Round) -> None:
             return
         plan = Plan(pool="", planner=1, seed="")
         for reply in visit.look(
-            "pulse", "pulse", None, plan, [suspects.PULSE], suspects.PULSE_PROBING
+            "pulse", plan, "pulse", None, [suspects.PULSE], suspects.PULSE_PROBING
         ).replies:
             note_pulse(home.database, round.suspect, fault=reply.fault if reply.outcome == "failed" else None)
             if reply.served_model:

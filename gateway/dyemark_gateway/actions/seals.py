@@ -1,12 +1,11 @@
 """Sealing manuscripts: propose twins, and once their author has approved them, draw and write the copy."""
 
 import json
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from dyemark.errors import InputError
-from dyemark.files import read_rows
+from dyemark.files import new_file, read_rows
 from dyemark.home import Home
 from dyemark.marks import Record
 from dyemark.seals import Seal
@@ -74,7 +73,8 @@ class Sealer:
             lines = (
                 json.dumps(one.model_dump(exclude_none=True), ensure_ascii=False) + "\n" for one in proposals
             )
-            _write(file, ("".join(lines) or "\n").encode(), private=True)
+            with new_file(file, private=True) as out:
+                out.write(("".join(lines) or "\n").encode())
         elif canaries:
             raise InputError(f"{file} exists, and may hold the author's changes; delete it to propose anew")
         rows = list(read_rows(file, Proposal))
@@ -108,7 +108,8 @@ class Sealer:
         bits = sealed.draw(home.secret.key(seal.spec), seal.pairs)
         content = sealing.copy_to_publish(manuscript, twins := seal.twins(home.secret), bits)
         if not (copy.is_file() and copy.read_bytes() == content):
-            _write(copy, content)
+            with new_file(copy) as out:
+                out.write(content)
         file.unlink(missing_ok=True)
         state = "sealed" if fresh else "written again"
         return Sealing(
@@ -120,18 +121,3 @@ class Sealer:
             seal=seal.id,
             commitment=seal.commitment,
         )
-
-
-def _write(path: Path, content: bytes, private: bool = False) -> None:
-    """Whole or not at all, and never over another file."""
-    draft = path.with_name(f".{os.getpid()}.partial")
-    try:
-        path.parent.mkdir(0o700 if private else 0o777, parents=True, exist_ok=True)
-        try:
-            draft.touch(0o600 if private else 0o666)
-            draft.write_bytes(content)
-            path.hardlink_to(draft)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; make room for it, and run this again") from None

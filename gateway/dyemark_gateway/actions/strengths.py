@@ -6,13 +6,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dyemark.endpoints import Endpoint
 from dyemark.errors import DyemarkError, InputError
 from dyemark.home import Home
 from dyemark.marks import SCHEMES, Record
+from dyemark.models.tokenizer import Tokenizer
 from dyemark.policy import Layer
 from dyemark.progress import Progress, silent
+from dyemark.shares import Shares
 from dyemark.transcripts import Exchange
 from dyemark_detectors.prompts.pools import SHIPPED, Pool
 from dyemark_detectors.reference import Reference
@@ -149,6 +152,27 @@ def tune_steering(
     )
 
 
+def candidates(
+    tokenizer: Tokenizer, reference: Reference, texts: Sequence[Exchange], progress: Progress = silent
+) -> tuple[NDArray[np.float64], Shares, Shares] | None:
+    """At each token of the replies: the chances and shares of the likeliest, and the share of the written."""
+    tops = []
+    for window in windows(texts, tokenizer, tokenizer.frame):
+        if len(at := np.flatnonzero(window.roles >= REPLY)):
+            tops.append(
+                [
+                    *(part[at - 1] for part in reference.top_logprobs(window.tokens.tolist())),
+                    window.tokens[at],
+                ]
+            )
+        progress("Reading their probabilities", len(tops), len(texts))
+    if not tops:
+        return None
+    likeliest, logprobs, written = map(np.concatenate, zip(*tops, strict=True))
+    shares = tokenizer.shares
+    return np.exp(logprobs, dtype=np.float64), shares.take(likeliest, axis=1, mode="clip"), shares[:, written]
+
+
 def _tune_tokens(
     home: Home,
     reference: Reference,
@@ -161,21 +185,14 @@ def _tune_tokens(
     for prompt, reply in reference.answer(asked, REPLY_TOKENS):
         exchanges.append(Exchange(prompt=prompt, reply=reply))
         progress("Sampling replies", len(exchanges), len(asked))
-    tops = []
-    for window in windows(exchanges, tokenizer, tokenizer.frame):
-        at = np.flatnonzero(window.roles == REPLY) - 1
-        tops.append([part[at] for part in reference.top_logprobs(window.tokens.tolist())])
-        progress("Reading their probabilities", len(tops), len(exchanges))
-    if not tops:
+    if not (found := candidates(tokenizer, reference, exchanges, progress)):
         raise DyemarkError(f"{reference.name} gave only empty replies; check its chat template")
-    candidates, logprobs = map(np.concatenate, zip(*tops, strict=True))
-
-    chances, special = np.exp(logprobs, dtype=np.float64), np.isin(candidates, tokenizer.special_ids)
-    current = Distortion(chances, special, layers)
+    chances, shares, _ = found
+    current = Distortion(chances, shares, layers)
     scale = current.scale_for(budget)
     chosen = [layer.model_copy(update={"delta": _round_down(scale * layer.delta)}) for layer in layers]
     return Strength(
-        kl=Distortion(chances, special, chosen).kl(),
+        kl=Distortion(chances, shares, chosen).kl(),
         current_kl=current.kl(),
         marks=tuple(chosen),
         customer_mark=None,

@@ -1,22 +1,28 @@
 """Findings from files: `check` and `audit`."""
 
+import logging
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from dyemark.errors import InputError
-from dyemark.findings import Finding
+from dyemark.errors import InputError, TooOften
+from dyemark.findings import Evidence, Finding
 from dyemark.home import Home
 from dyemark.keyring import StoredKey
 from dyemark.keys import Key
 from dyemark.progress import Progress, silent
+from dyemark.store.checks import admit_check
 from dyemark.store.findings import add_finding
-from dyemark.transcripts import TextFile, TranscriptFile
+from dyemark.transcripts import GivenText, TextFile, Transcript, TranscriptFile, digest
 from dyemark_detectors.attribution import attribute
 from dyemark_detectors.scoring import ONE_OFF_THRESHOLD, examine
 from dyemark_detectors.weighing import Weigher
 from dyemark_gateway.actions import keys, methods
+
+MAX_GIVEN_CHARACTERS = 1_000_000
+
+log = logging.getLogger(__name__)
 
 
 def check(
@@ -26,11 +32,30 @@ def check(
     methods.require_known(name, methods.FOR_CHECK)
     if _is_transcript(path):
         raise InputError(f"{path}: a transcript, whose prompts must not be scored; use `dyemark audit`")
-    deque(text := TextFile(path), maxlen=0)  # A fault on the last line shows before the slow work starts.
+    return _check(home, TextFile(path), name, key_ids, progress)
+
+
+def check_for(home: Home, caller: str, text: str, name: str | None = None) -> Finding:
+    """For the API and agents. Many checks would give the green list away, so they are few, and logged."""
+    methods.require_known(name, methods.EXACT)
+    if not text.strip() or len(text) > MAX_GIVEN_CHARACTERS:
+        raise InputError(f"text: give from 1 to {MAX_GIVEN_CHARACTERS:,} characters")
+    if not admit_check(home.database, caller, len(text), most := home.settings.control.checks_per_hour):
+        log.warning("dyemark: a check by %s was refused as one too many", caller)
+        raise TooOften(
+            f"there have been {most} checks in the last hour; wait, or raise control.checks_per_hour"
+        )
+    log.warning("dyemark: %s checks a text of %d characters", caller, len(text))
+    return _check(home, GivenText(text), name, (), silent)
+
+
+def _check(
+    home: Home, text: Transcript, name: str | None, key_ids: Sequence[str], progress: Progress
+) -> Finding:
+    deque(text, maxlen=0)  # A fault on the last line shows before the slow work starts.
     stored, tried = {key.id: key for key in keys.list_all(home)}, home.house_keys(key_ids)
-    for key in stored.values() if not key_ids and name in (None, *methods.EXACT) else ():
-        if key.customer and key.spec.tokenizer == home.tokenizer.fingerprint:
-            tried.append(home.secret.key(key.spec))
+    if not key_ids and name in (None, *methods.EXACT):
+        tried += keys.of_customers(home, stored.values())
     method, tried = methods.choose(home, name, tried, bool(key_ids), (), progress)
     if not isinstance(method, Weigher):
         return add_finding(home.database, method.judge(text, tried, 0, origin="check"))
@@ -76,4 +101,6 @@ def audit(
         finding = examine(method, transcript, tried, ONE_OFF_THRESHOLD, decoys, origin="audit")
     else:
         finding = method.judge(transcript, tried, decoys, origin="audit")
-    return add_finding(home.database, finding)
+    kept = finding.evidence or Evidence(transcript=digest(transcript))
+    kept = kept.model_copy(update={"file": str(path.absolute())})
+    return add_finding(home.database, finding.model_copy(update={"evidence": kept}))

@@ -12,6 +12,7 @@ from dyemark.home import Home
 from dyemark.marks import Plan
 from dyemark.models.tokenizer import Tokenizer
 from dyemark.progress import Progress, silent
+from dyemark.store.commitments import disclosed_keys
 from dyemark.store.works import list_works, work_text
 from dyemark.suspects import Probing, Suspect
 from dyemark_detectors.looks import Collected, allow_for_missing
@@ -19,7 +20,7 @@ from dyemark_detectors.visits import Visit
 from dyemark_detectors.works import continuations, leanings, recall, sealed
 from dyemark_detectors.works.excerpts import Excerpt
 from dyemark_detectors.works.selection import THRESHOLD, controls_needed, select
-from dyemark_gateway.actions import seals
+from dyemark_gateway.actions import commitments, seals
 
 _RECITED_BLEU = 0.5
 _REFUSED = {
@@ -43,12 +44,14 @@ def _plan(prompts: Sequence[str], seed: str = "") -> Plan:
 
 
 class Sealed:
-    """Every published seal is tested, removed or not: choosing among them could follow their scores."""
+    """Every published, undisclosed seal is tested, removed or not: a choice could follow their scores."""
 
     caution = None
 
     def __init__(self, home: Home, suspect: Suspect, probing: Probing) -> None:
-        if not (published := [seal for seal in seals.list_all(home) if seal.published_at]):
+        disclosed, self._home = disclosed_keys(home.database), home
+        published = [seal for seal in seals.list_all(home) if seal.published_at and seal.id not in disclosed]
+        if not published:
             raise NothingToProbe(
                 "no sealed work is published; after publishing one, run `dyemark works publish`"
             )
@@ -61,7 +64,9 @@ class Sealed:
     def take(self, visit: Visit, share: float) -> Finding:
         prompts = [prompt for prompt, _ in self.calls]
         probing = self._probing.model_copy(update={"concurrency": visit.round.probing.concurrency})
-        got = visit.look(sealed.METHOD, sealed.METHOD, share, _plan(prompts), prompts, probing, logprobs=True)
+        plan = _plan(prompts, str(self._home.settings.works.pairs))
+        got = visit.look(sealed.METHOD, plan, sealed.METHOD, share, prompts, probing, logprobs=True)
+        commitments.require_undisclosed(self._home, list(self._keys.values()))
         asked = list(zip(self._questions, got.replies, strict=False))
         return allow_for_missing(sealed.judge(asked, self._keys, share, **visit.about(sealed.METHOD)), got)
 
@@ -129,7 +134,7 @@ class Compared:
             if excerpts and not got.shortfall:
                 prompts = [continuations.prompt(self._suspect, one.prefix) for one in excerpts]
                 probing = self._probing(visit.round.probing, excerpts[0])
-                got = visit.look(name, self._method, None, _plan(prompts, self._seed), prompts, probing)
+                got = visit.look(self._method, _plan(prompts, self._seed), name, None, prompts, probing)
                 said = continuations.read_all(list(zip(excerpts, got.replies, strict=False)))
                 answers[name] = list(zip(excerpts, said, strict=False))
                 tokens += sum(reply.completion_tokens for reply in got.replies)

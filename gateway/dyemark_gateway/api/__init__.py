@@ -12,7 +12,7 @@ from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_l
 from sqlalchemy.exc import SQLAlchemyError
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 
-from dyemark.errors import DyemarkError, InputError, NotFound, first_fault
+from dyemark.errors import DyemarkError, InputError, NotFound, TooOften, first_fault
 from dyemark.home import Home
 from dyemark.store.keys import keys_version
 from dyemark_gateway.actions import ledger
@@ -20,6 +20,8 @@ from dyemark_gateway.api import routes
 from dyemark_gateway.api.access import Gate, reader
 from dyemark_gateway.metrics import FindingsCollector
 from dyemark_middleware.metrics import HookCollector
+
+_STATUSES = {NotFound: 404, TooOften: 429, InputError: 400}
 
 
 def create_app(current: Callable[[], Home], loopback: bool = True) -> FastAPI:
@@ -52,6 +54,7 @@ def create_app(current: Callable[[], Home], loopback: bool = True) -> FastAPI:
         return f'<!doctype html><title>dyemark runbooks</title><body style="max-width: 45em">{anchored}'
 
     app.include_router(routes.reading)
+    app.include_router(routes.pages)
     app.include_router(routes.changing)
     for kind in DyemarkError, RequestValidationError, SQLAlchemyError:
         app.add_exception_handler(kind, _explain)
@@ -64,5 +67,5 @@ def _explain(_: Request, error: Exception) -> Response:
         return JSONResponse({"detail": first_fault(error).removeprefix("body.")}, 422)
     if isinstance(error, SQLAlchemyError):
         return JSONResponse({"detail": "the database does not answer"}, 503)
-    status = 404 if isinstance(error, NotFound) else 400 if isinstance(error, InputError) else 502
+    status = next((code for kind, code in _STATUSES.items() if isinstance(error, kind)), 502)
     return JSONResponse({"detail": str(error)}, status)

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import Depends, HTTPException, Request
 from fastapi.responses import JSONResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBasic, HTTPBasicCredentials, HTTPBearer
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -22,15 +22,29 @@ def _home(request: Request) -> Home:
 
 CurrentHome = Annotated[Home, Depends(_home)]
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
+Basic = Annotated[HTTPBasicCredentials | None, Depends(HTTPBasic(auto_error=False))]
+
+
+def _role(home: Home, offered: str, challenge: str) -> str:
+    for role, token in keys.control_tokens(home).items():
+        if secrets.compare_digest(offered.encode(), token.encode()):
+            return role
+    raise HTTPException(401, "send a token from `dyemark keys control`", {"WWW-Authenticate": challenge})
 
 
 def reader(home: CurrentHome, bearer: Bearer) -> str:
     """The role of the caller's token."""
-    offered = bearer.credentials.encode() if bearer else b""
-    for role, token in keys.control_tokens(home).items():
-        if secrets.compare_digest(offered, token.encode()):
-            return role
-    raise HTTPException(401, "send a token from `dyemark keys control`", {"WWW-Authenticate": "Bearer"})
+    return _role(home, bearer.credentials if bearer else "", "Bearer")
+
+
+def browser(home: CurrentHome, bearer: Bearer, basic: Basic) -> str:
+    """A person follows a link, and gives the token as a password.
+
+    A browser sends that again unasked, so only pages take it.
+    """
+    return _role(
+        home, bearer.credentials if bearer else basic.password if basic else "", 'Basic realm="dyemark"'
+    )
 
 
 def admin(role: Annotated[str, Depends(reader)]) -> None:

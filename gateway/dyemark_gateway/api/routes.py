@@ -1,11 +1,14 @@
 """The routes, each a call of the action that the CLI calls."""
 
+import io
 from collections.abc import Sequence
 from typing import Annotated, Generic, TypeVar
 
-from fastapi import APIRouter, Depends, Query
+from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
+from dyemark.findings import Finding
 from dyemark.keyring import StoredKey
 from dyemark.marks import Record
 from dyemark.rounds import Round, Step
@@ -15,11 +18,13 @@ from dyemark.store.works import list_works
 from dyemark.suspects import Name, Registered, Suspect
 from dyemark.transcripts import Text
 from dyemark.works import Work
-from dyemark_gateway.actions import gateways, keys, ledger, probes, rounds, suspects, works
-from dyemark_gateway.api.access import CurrentHome, admin, reader
+from dyemark_detectors.reports.page import POLICY
+from dyemark_gateway.actions import gateways, keys, ledger, probes, reports, rounds, suspects, texts, works
+from dyemark_gateway.api.access import CurrentHome, admin, browser, reader
 
 reading = APIRouter(prefix="/v1", dependencies=[Depends(reader)], tags=["read"])
 changing = APIRouter(prefix="/v1", dependencies=[Depends(admin)], tags=["admin"])
+pages = APIRouter(prefix="/v1", dependencies=[Depends(browser)], tags=["read"])
 
 Item = TypeVar("Item")
 Id = Annotated[str, Field(pattern=r"^[\w.-]{1,80}$")]
@@ -55,6 +60,11 @@ class Note(Record):
     note: Text = Field("", max_length=2000)
 
 
+class GivenText(Record):
+    text: Text
+    method: str | None = None
+
+
 class NewWork(Record):
     name: Text = Field(min_length=1)
     text: Text
@@ -87,6 +97,35 @@ def get_findings(home: CurrentHome, page: Paging, suspect: Name | None = None) -
 @reading.get("/findings/{id}")
 def get_one_finding(home: CurrentHome, id: Id) -> StoredFinding:
     return get_finding(home.database, id)
+
+
+@pages.get("/findings/{id}/report", response_class=HTMLResponse)
+def get_report(home: CurrentHome, id: Id) -> Response:
+    """A browser asks for a password: give the token, under any name."""
+    headers = {"content-security-policy": POLICY, "cache-control": "no-store"}
+    return HTMLResponse(reports.page(home, id), headers=headers)
+
+
+@pages.get("/suspects/{name}/report", response_class=HTMLResponse)
+def get_latest_report(home: CurrentHome, name: Name, method: str | None = None) -> Response:
+    """Of the finding that raised its alert, or else of its latest verdict. Alerts link here."""
+    # In a link, the "+" of a method's name arrives as a space.
+    return get_report(home, reports.behind_alert(home, name, method and method.replace(" ", "+")))
+
+
+@changing.get("/findings/{id}/bundle")
+def get_bundle(home: CurrentHome, id: Id) -> Response:
+    """It takes the admin token, since it holds the pool of prompts."""
+    reports.bundle(home, id, out := io.BytesIO())
+    headers = {"content-disposition": f'attachment; filename="{id}.zip"'}
+    return Response(out.getvalue(), media_type="application/zip", headers=headers)
+
+
+@changing.post("/check")
+def check(home: CurrentHome, given: GivenText, request: Request) -> Finding:
+    """At most `control.checks_per_hour`, and each is logged."""
+    caller = f"the API's caller at {request.client.host if request.client else 'no address'}"
+    return texts.check_for(home, caller, given.text, given.method)
 
 
 @reading.get("/keys")

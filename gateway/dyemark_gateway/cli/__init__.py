@@ -8,7 +8,7 @@ import threading
 
 import typer
 
-from dyemark_gateway.cli import detecting, keys, marking, showing, watching, works
+from dyemark_gateway.cli import detecting, evidence, keys, marking, rehearsing, showing, watching, works
 
 app = typer.Typer(
     help="Watermark your LLM's replies, then catch the models that were trained on them.",
@@ -21,13 +21,15 @@ app.add_typer(keys.app, name="keys")
 app.add_typer(detecting.app)
 app.add_typer(watching.app)
 app.add_typer(works.app, name="works")
+app.add_typer(evidence.app)
+app.add_typer(rehearsing.app)
 app.add_typer(showing.app)
 
 _EXTRAS = {
     "psycopg": "postgres",
     **dict.fromkeys(("torch", "sklearn", "skops"), "models"),
-    **dict.fromkeys(("dbos", "fastapi", "litellm", "openai", "stamina", "uvicorn"), "watch"),
-    **dict.fromkeys(("docx", "lxml", "markdown_it", "nltk", "pypdfium2", "regex", "sacrebleu"), "works"),
+    **dict.fromkeys(("dbos", "fastapi", "litellm", "mcp", "openai", "stamina", "uvicorn"), "watch"),
+    **dict.fromkeys(("docx", "lxml", "markdown_it", "nltk", "pypdfium2", "sacrebleu"), "works"),
 }
 
 
@@ -39,7 +41,7 @@ def main() -> None:
         status = app(sys.argv[1:] or ["--help"], prog_name="dyemark", standalone_mode=False) or 0
     except Exception as error:
         message, status = _explain(error)
-        from dyemark_gateway.cli.output import printable
+        from dyemark.printing import printable
 
         print(f"dyemark: {printable(message)}", file=sys.stderr)
     # The watcher's rounds go on from the database, and their threads would hold up the exit until they end.

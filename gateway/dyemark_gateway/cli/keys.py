@@ -10,6 +10,7 @@ import typer
 from dyemark_gateway.cli.output import Json, minute, open_home, show, table
 
 if TYPE_CHECKING:
+    from dyemark.commitments import Amendment
     from dyemark.keyring import StoredKey
 
 app = typer.Typer(help="The keys that mark replies.")
@@ -56,12 +57,68 @@ def create(customer: Customer = None, as_json: Json = False) -> None:
 def rotate(
     key: Annotated[str | None, typer.Argument(help="A key's ID.  [default: the house keys]")] = None,
     customer: Customer = None,
+    nonce: Annotated[str | None, typer.Option(help="A third party's, given after `keys pledge`.")] = None,
+    by: Annotated[str, typer.Option(help="Who gave the nonce.")] = "",
     as_json: Json = False,
 ) -> None:
     """Replace keys with new ones. The old ones stay detectable."""
     from dyemark_gateway.actions import keys
 
-    _show(keys.rotate(open_home(), key, customer), as_json)
+    _show(keys.rotate(open_home(), key, customer, nonce, by), as_json)
+
+
+def _show_amendments(made: list["Amendment"], as_json: bool, *more: str) -> None:
+    rows = ((one.key, one.kind, minute(one.at), one.commitment) for one in made)
+    show(made, as_json, [*table(("key", "kind", "at (UTC)", "commitment"), rows, "Nothing to add."), *more])
+
+
+@app.command()
+def pledge(
+    key: Annotated[str | None, typer.Argument(help="The key to follow.  [default: the house keys]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Commit to the next key, so that a third party can then give a nonce for it."""
+    from dyemark_gateway.actions import commitments
+
+    advice = "Send this to the third party. Then run `dyemark keys rotate --nonce NONCE --by NAME`."
+    _show_amendments(commitments.pledge(open_home(), key), as_json, advice)
+
+
+@app.command()
+def timestamp(
+    url: Annotated[str, typer.Option(help="An RFC 3161 authority.")],
+    keys: Annotated[list[str] | None, typer.Argument(help="[default: the house keys and seals]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Have an outside authority date the keys' commitments."""
+    from dyemark_gateway.actions import commitments
+
+    _show_amendments(commitments.timestamp(open_home(), url, keys or ()), as_json)
+
+
+@app.command()
+def disclose(
+    key: Annotated[str, typer.Argument(help="A key's or a seal's ID.")],
+    out: Annotated[Path | None, typer.Option(help="A new file.  [default: ID.key.json in the home]")] = None,
+    as_json: Json = False,
+) -> None:
+    """Hand over one key, and replace it. It never tests new text again."""
+    from dyemark_gateway.actions import commitments
+
+    done = commitments.disclose(open_home(), key, out)
+    lines = [f"Wrote {done.file}. Whoever holds it can verify, forge and cancel this one key."]
+    lines += [
+        f"{one.id} marks in its place." + " Renew any engine's `keys fallback`." * (not one.customer)
+        for one in done.successors
+    ]
+    show(done, as_json, lines)
+
+
+@app.command()
+def signer(as_json: Json = False) -> None:
+    """Print the public key that signs evidence bundles."""
+    (home := open_home()).stored_keys()  # refuses a wrong secret
+    show({"signer": home.secret.public_signer}, as_json, [home.secret.public_signer])
 
 
 @app.command()

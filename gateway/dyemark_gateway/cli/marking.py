@@ -16,7 +16,7 @@ app = typer.Typer()
 
 Port = Annotated[int | None, typer.Option(min=0, max=65535, help="[default: a free one]")]
 Schemes = Annotated[
-    list[str] | None, typer.Option(help="unigram, kgw or steering; give several to layer them.")
+    list[str] | None, typer.Option(help="words, unigram, kgw or steering; give several to layer them.")
 ]
 KeyVariable = Annotated[str | None, typer.Option(help="The variable that holds its API key.")]
 
@@ -25,7 +25,9 @@ KeyVariable = Annotated[str | None, typer.Option(help="The variable that holds i
 def init(
     model: Annotated[str, typer.Option(help="Our model: a Hugging Face name or a folder.")],
     scheme: Schemes = None,
-    delta: Annotated[float | None, typer.Option(help="Each token mark's strength.  [default: 1]")] = None,
+    delta: Annotated[
+        float | None, typer.Option(help="Each token mark's strength.  [default: 2 for words, else 1]")
+    ] = None,
     database_url_env: Annotated[
         str | None, typer.Option(help="The variable that holds a PostgreSQL URL.  [default: use SQLite]")
     ] = None,
@@ -33,9 +35,10 @@ def init(
 ) -> None:
     """Write settings, master secret, house key and database. Never overwrites."""
     from dyemark.errors import InputError
+    from dyemark.marks import DEFAULT_SCHEME
     from dyemark_gateway.actions import homes, strengths
 
-    layers = strengths.plain_layers(scheme or ["unigram"], **({} if delta is None else {"delta": delta}))
+    layers = strengths.plain_layers(scheme or [DEFAULT_SCHEME], **({} if delta is None else {"delta": delta}))
     if delta is not None and not any(layers):
         raise InputError("steering's strength is calibrated, not given; leave out --delta")
     home = open_home()

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dyemark.printing import chance, printable
 from dyemark.progress import Progress
 
 if TYPE_CHECKING:
-    from dyemark.findings import Comparison, Customer, Finding, Passage
+    from dyemark.findings import Comparison, Finding
     from dyemark.home import Home
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
@@ -28,11 +29,6 @@ def open_home() -> "Home":
     from dyemark.home import Home
 
     return Home()
-
-
-def printable(text: str) -> str:
-    """One line that can't steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def show(result: Any, as_json: bool, lines: Iterable[str]) -> None:
@@ -56,16 +52,11 @@ def minute(moment: datetime | None) -> str:
     return f"{moment:%Y-%m-%d %H:%M}" if moment else ""
 
 
-def chance(result: "Finding | Customer | Passage") -> str:
-    """The p-value, even where it is too small for a float."""
-    if result.log10_p is None:
-        return "none"
-    return f"{result.p_value:.2g}" if result.p_value else f"1e{result.log10_p:.0f}"
-
-
 def describe(finding: "Finding") -> Iterator[str]:
     if finding.comparison:
         found, sought = "the suspect knows our works better than the controls", "our works"
+    elif finding.origin == "trace":
+        found, sought = "the suspect's text depends on a customer's key", "any customer's key"
     elif finding.calibrated:
         found, sought = "this text depends on our secret key", "our key"
     else:
@@ -79,7 +70,8 @@ def describe(finding: "Finding") -> Iterator[str]:
     if finding.detail:
         yield f"  cause    {finding.detail}"
     if finding.p_value is not None:
-        yield f"  p        {chance(finding)} (detected at {finding.threshold:g} or less), z {finding.z:.1f}"
+        z = "" if finding.z is None else f", z {finding.z:.1f}"
+        yield f"  p        {chance(finding)} (detected at {finding.threshold:g} or less){z}"
     elif finding.z is not None:
         yield f"  score    {finding.z:.3g} (detected above {finding.threshold:.3g})"
     if not finding.calibrated:

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dyemark_gateway.cli.output import Json, chance, progress, show
+from dyemark.printing import chance
+from dyemark_gateway.cli.output import Json, progress, show
 
 if TYPE_CHECKING:
     from dyemark.findings import Finding
@@ -18,18 +20,20 @@ _BAR_WIDTH = 48
 
 
 @app.command()
-def demo(as_json: Json = False) -> None:
+def demo(
+    out: Annotated[Path, typer.Option(help="A folder for the report.")] = Path("dyemark-demo"),
+    as_json: Json = False,
+) -> None:
     """From nothing: mark replies, train a thief's model on them, and catch it."""
     with progress() as report:
         report("Loading", 0, None)
         from dyemark_gateway import demo
 
-        result = demo.run(report)
+        result = demo.run(out, report)
     show(result, as_json, summary(result))
 
 
 def summary(result: "Result") -> Iterator[str]:
-    from dyemark.policy import Layer
     from dyemark_gateway import demo
 
     yield ""
@@ -46,7 +50,10 @@ def summary(result: "Result") -> Iterator[str]:
         yield f"{name}: {finding.verdict}, p = {chance(finding)}"
         yield from _bars(finding, scale)
     yield ""
-    yield f"To be quick, this mark was strong: delta {demo.LAYER.delta:g}. The default is {Layer().delta:g}."
+    yield f"The student's report is {result.report}. Anyone can recompute it, offline:"
+    yield f"  dyemark verify {result.bundle} --key {result.key}"
+    yield ""
+    yield "To be quick, this mark was over ten times as strong as the default."
     yield "To protect your own model:"
     yield "  dyemark init --model NAME_OR_FOLDER && dyemark up"
     yield "  dyemark suspects add rival --url https://rival.example/v1 --model THEIR_MODEL"

@@ -7,9 +7,10 @@ from typing import Annotated
 
 import typer
 
+from dyemark.printing import chance
 from dyemark_gateway.cli.detecting import DEFAULT, EXACT, Anchors
 from dyemark_gateway.cli.marking import KeyVariable, Port
-from dyemark_gateway.cli.output import Json, chance, describe, minute, open_home, progress, show, table
+from dyemark_gateway.cli.output import Json, describe, minute, open_home, progress, show, table
 
 app = typer.Typer()
 suspects = typer.Typer(help="The endpoints that we probe.")
@@ -159,6 +160,23 @@ def probe(
         return
     with progress() as report:
         finding = probes.probe(home, name, probing, method, anchors or (), report)
+    show(finding, as_json, describe(finding))
+
+
+@app.command()
+def trace(
+    name: str,
+    tokens: Annotated[int | None, typer.Option(help="How many tokens of replies to collect.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Name the customers whose replies taught a suspect."""
+    from dyemark.suspects import Probing
+    from dyemark_gateway.actions import traces
+
+    home = open_home()
+    probing = Probing(**home.settings.probing.model_dump() | ({} if tokens is None else {"tokens": tokens}))
+    with progress() as report:
+        finding = traces.trace(home, name, probing, report)
     show(finding, as_json, describe(finding))
 
 

@@ -9,15 +9,13 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dyemark.errors import DyemarkError
-from dyemark.models.batch import MAX_ROWS, Batch
+from dyemark.models.batch import Batch
 from dyemark.models.causal import CausalModel
-from dyemark.models.decoding import Decoder, Generation
+from dyemark.models.decoding import Decoder
 from dyemark.self_test import OVERWHELMING
-from dyemark_middleware.directives import Layers
-from dyemark_middleware.kernel_cpu import CpuSlots
+from dyemark_middleware.engine.marking import Marked, Marker
 
 Result = TypeVar("Result")
 
@@ -25,8 +23,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False, kw_only=True)
-class Job(Generation):
-    layers: Layers
+class Job(Marked):
     report: Callable[[int | None, str | None], None]
     """Called on the worker's thread with each token and `finish`; with no token if the step failed."""
 
@@ -44,9 +41,7 @@ class Worker:
     def __init__(self, model: CausalModel, steered: Sequence[int] = ()) -> None:
         for layer in steered:
             _test_steering(model, layer)
-        self._slots = CpuSlots(MAX_ROWS, model.width, model.tokenizer.special_ids)
-        self._holders: list[Generation | None] = [None] * MAX_ROWS
-        self._decoder = Decoder(model, self._mark)
+        self._decoder = Decoder(model, Marker(model))
         self._inbox: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
         threading.Thread(target=self._run, name="model", daemon=True).start()
 
@@ -66,13 +61,6 @@ class Worker:
 
         self._inbox.put(run)
         return future
-
-    def _mark(self, logits: NDArray[np.float32], jobs: Sequence[Generation]) -> None:
-        for row, job in enumerate(jobs):
-            if self._holders[row] is not job and isinstance(job, Job):
-                self._slots.assign(row, job.layers, job.sampling.temperature)
-                self._holders[row] = job
-        self._slots.apply(logits, np.arange(len(jobs)), np.array([job.last for job in jobs], np.int64))
 
     def _run(self) -> None:
         while True:

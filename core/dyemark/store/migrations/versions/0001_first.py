@@ -17,6 +17,7 @@ def upgrade() -> None:
     _marking()
     _probing()
     _findings()
+    _evidence()
     _works()
 
 
@@ -60,7 +61,7 @@ def _probing() -> None:
         *_required(sa.DateTime, "slot", "started_at"),
         *_required(sa.Integer, "number", "attempt"),
         *_required(sa.Double, "share"),
-        *_required(sa.JSON, "probing"),
+        *_required(sa.JSON, "party", "probing"),
         sa.Column("finished_at", sa.DateTime, index=True),
         sa.PrimaryKeyConstraint("id"),
         sa.ForeignKeyConstraint(["suspect"], ["suspects.name"]),
@@ -138,6 +139,28 @@ def _findings() -> None:
         *_required(sa.JSON, "record"),
         sa.PrimaryKeyConstraint("suspect", "method"),
         sa.ForeignKeyConstraint(["suspect"], ["suspects.name"]),
+    )
+
+
+def _evidence() -> None:
+    op.create_table(
+        "amendments",
+        *_required(sa.String, "key", "kind", "commitment", "party"),
+        *_required(sa.JSON, "record"),
+        sa.PrimaryKeyConstraint("key", "kind", "commitment", "party"),
+    )
+    op.create_table(
+        "evidence",
+        sa.Column("finding", sa.String, sa.ForeignKey("findings.id"), primary_key=True),
+        *_required(sa.JSON, "record"),
+    )
+    op.create_table("pools", sa.Column("digest", sa.String, primary_key=True), *_required(sa.Text, "listing"))
+    op.create_table(
+        "checks",
+        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("at", sa.DateTime, nullable=False, index=True),
+        *_required(sa.String, "caller"),
+        *_required(sa.Integer, "characters"),
     )
 
 

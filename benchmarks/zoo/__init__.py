@@ -1,0 +1,1 @@
+"""Students that were really trained on marked replies, for `benchmarks.power`."""

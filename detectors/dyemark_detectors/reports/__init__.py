@@ -1,0 +1,1 @@
+"""A finding as one page for people who do not trust us."""
