@@ -27,7 +27,7 @@ from dyemark_detectors.tokens.weights import TokenWeights
 from dyemark_detectors.weighing import Weigher
 from dyemark_detectors.windows import text_tokens
 
-SCHEMES = ("unigram", "kgw")
+SCHEMES = ("words", "unigram", "kgw")
 DECOYS = 2000
 LENGTHS = (1000, 20_000)
 LEVEL = 0.01
@@ -42,7 +42,7 @@ def accusations(
     path: Path, anchors: list[Path], reference: LocalReference, tokenizer: Tokenizer
 ) -> dict[str, int]:
     """By "scheme/length/method": under how many keys this model is accused."""
-    specs = [KeySpec(id="", scheme=name, gamma=0.25, tokenizer=tokenizer.fingerprint) for name in SCHEMES]
+    specs = [KeySpec(id="", scheme=name, tokenizer=tokenizer.fingerprint) for name in SCHEMES]
     keys = {spec: [decoy(spec) for _ in range(DECOYS)] for spec in specs}
     accused = {}
     for method in (

@@ -27,8 +27,8 @@ from dyemark_middleware.engine.marking import marked_replies
 from tests.rigs.proxy import make_home
 from tests.support import SMALL_MODEL
 
-STUDENTS = {"strong": (4.0, 12_000), "medium": (3.0, 20_000), "default": (2.0, 40_000)}
-"""Each one's mark, as δ, and the tokens of its harvest."""
+STUDENTS = {"strong": (3.0, 12_000), "medium": (2.0, 20_000), "gentle": (1.0, 40_000)}
+"""Each one's `unigram` mark, as δ, and the tokens of its harvest."""
 REPLY_TOKENS, TEMPERATURE, EPOCHS = 128, 0.8, 2
 ROUNDS = 2
 """A student that they all miss makes the row a miss."""
@@ -52,7 +52,7 @@ def spending(name: str) -> dict[str, Any]:
     delta, tokens = STUDENTS[name]
     secret = Secret(name.encode().ljust(32))
     with tempfile.TemporaryDirectory() as folder:
-        home = make_home(Path(folder), secret, [Layer(delta=delta)])
+        home = make_home(Path(folder), secret, [Layer(scheme="unigram", delta=delta)])
         examples = resumable("watcher", f"harvest-{name}", ["middleware"], lambda: harvest(home, tokens))
         [student] = trained(f"student-{name}", SMALL_MODEL, [[Example(*one) for one in examples]] * EPOCHS)
         with launcher.start_unmarked_engine(str(student), Path(folder) / "log") as engine:

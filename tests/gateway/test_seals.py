@@ -20,7 +20,8 @@ from dyemark.twins import Pair, Twins
 from dyemark_detectors.works import leanings, sealed
 from dyemark_detectors.works.formats import read_text
 from dyemark_detectors.works.manuscripts import Manuscript
-from dyemark_gateway.actions import homes, probes, seals, suspects, works
+from dyemark_gateway.actions import commitments, homes, probes, reports, seals, suspects, works
+from dyemark_gateway.actions.verifications import verify
 from tests.rigs.books import PARAGRAPHS, made_up, reciter, write_epub
 from tests.rigs.proxy import make_home
 from tests.support import OTHER_SECRET, SECRET, write_rows
@@ -83,6 +84,20 @@ def test_only_a_suspect_that_read_the_published_copy_is_detected(home, provider,
     assert finding.log10_p == pytest.approx(-finding.pairs * np.log10(2))
     assert probe(home, provider, [STORY], "reader-of-the-manuscript", style=style).verdict == "not_detected"
     assert probe(home, provider, [], "stranger", style=style).reason == "too little text"
+
+
+def test_a_seals_bundle_waits_for_its_disclosure_and_then_verifies(home, provider, tmp_path):
+    copy = seal(home, tmp_path).read_text()
+    works.publish(home, ["story.txt"])
+    finding = probe(home, provider, [copy])
+    early = reports.write(home, finding.id)
+    assert (early.bundle, "Asked" in Path(early.report).read_text()) == (None, False)
+    key = Path(commitments.disclose(home, finding.key).file)
+    result = verify(Path(reports.write(home, finding.id).bundle), [key])
+    assert [one.name for one in result.checks if one.outcome != "passed"] == ["timestamps"]
+    assert result.log10_p == finding.log10_p
+    with pytest.raises(InputError, match="no sealed work is published"):
+        probes.probe(home, "rival", Probing(), "sealed")
 
 
 def test_the_prompts_are_the_same_under_another_secret_and_decoys_are_uniform(home, provider, tmp_path):
