@@ -165,7 +165,7 @@ def test_memory_does_not_grow_with_the_transcript(tokenizer, monkeypatch):
 def test_a_marked_prompt_that_hides_among_others_is_not_detected_in_its_echo(tokenizer):
     key = make_key(tokenizer=tokenizer.fingerprint)
     words = np.array([token for token in range(1000, 3000) if tokenizer.decode([token])[0] == " "])
-    marked = tokenizer.decode(words[green(key, words)][:40].tolist())
+    marked = tokenizer.decode(words[green(key, words)][:80].tolist())
     others = [Exchange(prompt=row.prompt, reply="Yes.") for row in Pool.read().prompts]
 
     def verdict(prompt):

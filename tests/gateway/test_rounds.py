@@ -71,9 +71,9 @@ def test_under_two_secrets_a_deterministic_suspect_gets_the_same_prompts_and_wei
 ):
     marked, weighed = writer(provider, home.house_keys()[0], lean=0.5), []
     provider.answer = lambda body: time.sleep(np.random.random() / 50) or marked(body)
-    score = scoring._score_kinds
+    score = scoring.score_settled
     monkeypatch.setattr(
-        scoring, "_score_kinds", lambda w, keys: weighed[-1].append(w[0].values.tolist()) or score(w, keys)
+        scoring, "score_settled", lambda w, keys: weighed[-1].append(w[0].values.tolist()) or score(w, keys)
     )
     small = {"tokens": 800, "reply_tokens": 16, "concurrency": 4}
     homes = [change_settings(home, probing=small), make_home(tmp_path / "other", OTHER_SECRET, probing=small)]

@@ -27,12 +27,12 @@ def marks(decision):
 @pytest.mark.parametrize(
     ("caller", "model", "outcome", "expected"),
     [
-        (Caller(team="acme"), "small", "marked", [("house-unigram", 1)]),
+        (Caller(team="acme"), "small", "marked", [("house-words", 2)]),
         (Caller(team="staff"), "big", "exempt", []),
         (Caller(team="acme"), "big", "marked", [("house-kgw", 2)]),
         (Caller(team="beta"), "big", "shadow", []),
-        (Caller(team="beta"), "small", "marked", [("house-unigram", 1)]),
-        (Caller(key_hash=HASH), "small", "marked", [("house-unigram", 1), ("customer-unigram", 3)]),
+        (Caller(team="beta"), "small", "marked", [("house-words", 2)]),
+        (Caller(key_hash=HASH), "small", "marked", [("house-words", 2), ("customer-words", 3)]),
         (Caller(), "idle", "off", []),
     ],
 )
@@ -62,7 +62,7 @@ def test_a_roll_out_takes_its_share_of_the_customers_and_only_adds_to_them():
 def test_by_default_only_a_customer_who_was_given_a_key_has_one():
     key = Keyring(SECRET, [], "t", PLAN).successor(Layer(), "team:acme")
     decide = decider("{}", [key]).decide
-    assert decide(Caller(team="acme"), "m").logged[1] == (key, 0.7)
+    assert decide(Caller(team="acme"), "m").logged[1] == (key, 2)
     assert len(decide(Caller(team="other"), "m").logged) == 1
     assert len(decider("customer_keys: none", [key]).decide(Caller(team="acme"), "m").logged) == 1
 
