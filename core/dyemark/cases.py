@@ -1,5 +1,7 @@
 """All that is known about one finding, but for its replies and weights. It holds no secret."""
 
+from datetime import datetime
+
 from dyemark.commitments import Committed
 from dyemark.findings import Finding
 from dyemark.marks import Record
@@ -23,3 +25,7 @@ class Case(Record):
     @property
     def suspect(self) -> Party | None:
         return self.round.party if self.round else None
+
+    @property
+    def began(self) -> datetime:
+        return self.looks[0].started_at if self.looks else self.finding.created_at

@@ -1,9 +1,8 @@
 """What was promised about a key, and what was added to that promise later (docs/evidence.md)."""
 
-from datetime import datetime
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from dyemark.findings import now
 from dyemark.keys import SEED_BYTES, Key, pledged
@@ -19,7 +18,7 @@ class Amendment(Record):
 
     key: str
     kind: Kind
-    at: datetime = Field(default_factory=now)
+    at: AwareDatetime = Field(default_factory=now)
     commitment: str = ""
     """The one that a pledge or a later plan makes, or that a timestamp dates."""
     plan: Plan | None = None
@@ -35,7 +34,7 @@ class Committed(Record):
     spec: AnySpec
     plan: Plan
     commitment: str
-    created_at: datetime
+    created_at: AwareDatetime
     amendments: tuple[Amendment, ...] = ()
 
     def amended(self, kind: Kind) -> list[Amendment]:
@@ -53,7 +52,7 @@ class Disclosure(Record):
     twins: Twins | None = Field(None, repr=False)
     """Of a seal."""
     signer: str
-    disclosed_at: datetime
+    disclosed_at: AwareDatetime
 
     @property
     def key(self) -> Key:

@@ -4,7 +4,7 @@ import secrets
 from datetime import UTC, datetime
 from typing import Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from dyemark.marks import AnySpec, Record
 
@@ -139,7 +139,7 @@ class Finding(Record):
     """
 
     id: str = Field(default_factory=new_id)
-    created_at: datetime = Field(default_factory=now)
+    created_at: AwareDatetime = Field(default_factory=now)
     origin: Origin
     suspect: str | None = None
     round: str | None = None
@@ -159,7 +159,7 @@ class Finding(Record):
     log10_p: float | None = None
     threshold: float
     """A bound on `p_value`; for a method without one, the z to exceed."""
-    keys_tried: int | None = None
+    keys_tried: int | None = Field(None, ge=1)
     customers: tuple[Customer, ...] = ()
     """The strongest first. With several, nothing says which passage is whose."""
     passages: tuple[Passage, ...] | None = None

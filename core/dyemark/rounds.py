@@ -7,7 +7,7 @@ by hand and for new models. docs/watching.md shows why neither can be overdrawn.
 from datetime import datetime, timedelta
 from typing import Literal
 
-from pydantic import Field
+from pydantic import AwareDatetime, Field
 
 from dyemark.findings import new_id, now
 from dyemark.marks import Plan, Record
@@ -29,8 +29,8 @@ class Round(Record):
     suspect: str
     party: Party | None = None
     cause: Cause
-    slot: datetime = Field(default_factory=now)
-    started_at: datetime = Field(default_factory=now)
+    slot: AwareDatetime = Field(default_factory=now)
+    started_at: AwareDatetime = Field(default_factory=now)
     number: int = 0
     """Of a scheduled round, counted from 0. It varies the prompts."""
     share: float = 0.0
@@ -38,7 +38,7 @@ class Round(Record):
     probing: Probing
     attempt: int = 0
     """Goes up when another worker takes over, which stops the one before."""
-    finished_at: datetime | None = None
+    finished_at: AwareDatetime | None = None
 
     @property
     def pot(self) -> str:
@@ -50,7 +50,7 @@ class Look(Record):
 
     id: str
     round: str
-    started_at: datetime = Field(default_factory=now)
+    started_at: AwareDatetime = Field(default_factory=now)
     method: str
     threshold: float
     """Its part of the round's share; 0 for an uncalibrated method, and for a pulse."""
@@ -65,7 +65,7 @@ class Step(Record):
 
     round: str
     name: str
-    at: datetime = Field(default_factory=now)
+    at: AwareDatetime = Field(default_factory=now)
     reason: str
 
 
@@ -75,6 +75,12 @@ def pot_size(suspect: Suspect) -> float:
 
 def reserve_share(suspect: Suspect) -> float:
     return pot_size(suspect) / RESERVE_ROUNDS
+
+
+def largest_share(cause: Cause, false_alarms: float) -> float:
+    """That such a round can get of this budget."""
+    part = _LONGEST_GAP / (YEAR + 2 * _LONGEST_GAP) if cause == "schedule" else 1 / RESERVE_ROUNDS
+    return false_alarms / len(POTS) * part * (1 + 1e-9)
 
 
 def scheduled_share(suspect: Suspect, slot: datetime, last: datetime | None) -> float:

@@ -10,6 +10,9 @@ from dyemark.endpoints import Url, Variable
 from dyemark.marks import Record
 from dyemark.schedules import Schedule
 
+FALSE_ALARMS, MOST_FALSE_ALARMS = 1e-4, 0.5
+"""A yearly budget: the default, and the largest."""
+
 Method = Literal["marks", "signatures", "works"]
 Provider = Literal["anthropic", "azure", "deepseek", "gemini", "openai", "openrouter"]
 Source = Literal["settings", "cli", "api"]
@@ -72,7 +75,7 @@ class Suspect(Record):
     monthly_tokens: int = Field(1_000_000, ge=1, le=10**12)
     monthly_money: Amount | None = None
     prices: Prices | None = None
-    false_alarms: float = Field(1e-4, ge=1e-12, le=0.5)
+    false_alarms: float = Field(FALSE_ALARMS, ge=1e-12, le=MOST_FALSE_ALARMS)
 
     @model_validator(mode="after")
     def _coherent(self) -> Self:

@@ -6,11 +6,10 @@ import json
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Literal, TextIO
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict
 
 from dyemark.files import not_text, open_text, read_rows
 from dyemark.marks import Record
@@ -61,8 +60,8 @@ class Reply(Record):
     """Like `prompt_tokens`: as billed, or else as estimated."""
     alternatives: dict[Text, float] | None = None
     """The logprobs of the likeliest first tokens, where they were asked for and given."""
-    asked_at: datetime
-    answered_at: datetime
+    asked_at: AwareDatetime
+    answered_at: AwareDatetime
 
     @property
     def exchange(self) -> Exchange:

@@ -9,7 +9,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from mcp_types import ToolAnnotations
 from pydantic import Field, ValidationError
 
-from dyemark.errors import DyemarkError, first_fault
+from dyemark.errors import DyemarkError, InputError, first_fault
 from dyemark.findings import Finding
 from dyemark.home import Home
 from dyemark.store.findings import get_finding, list_findings
@@ -107,11 +107,18 @@ class _Acting(_Reading):
         wanted = Suspect(
             name=name, model=model, url=url, api_key_env=api_key_env, style=style, schedule="never"
         )
+        sharing = [
+            s.suspect.name for s in suspects.list_all(self._home) if s.suspect.api_key_env == api_key_env
+        ]
+        if api_key_env and sharing:
+            raise InputError(
+                f"{sharing[0]} spends {api_key_env} already, and a second would double its cap; ask a person"
+            )
         return suspects.add(self._home, wanted, "api").suspect.model_dump(mode="json", exclude_none=True)
 
     def start_probe(self, suspect: Name, method: str | None = None) -> Document:
         """Probe now, and wait for the finding. It costs money, and one of the suspect's 50 probes a year."""
-        home = self._home
+        texts.admit_probe(home := self._home, "an agent", suspect)
         return _brief(probes.probe(home, suspect, home.settings.probing, method))
 
     def check_text(self, text: str, method: str | None = None) -> Document:

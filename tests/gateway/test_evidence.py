@@ -18,6 +18,7 @@ from benchmarks.watcher_rig import scheduled_round
 from dyemark import bundles
 from dyemark.errors import DyemarkError, InputError
 from dyemark.home import Home
+from dyemark.marks import Plan
 from dyemark.policy import Layer
 from dyemark.suspects import Probing, Suspect
 from dyemark_detectors.methods import Weights
@@ -74,6 +75,7 @@ def test_a_bundle_verifies_with_no_home_and_only_the_base_install(case, tmp_path
     assert done.returncode == 0, done.stderr
     result = json.loads(done.stdout)
     assert (result["verified"], result["log10_p"]) == (True, case.finding.log10_p)
+    assert result["weights_on_trust"]
     assert "taken on trust" in result["checks"][-1]["detail"]
     assert result["counts_log10_p"] < -3
 
@@ -148,6 +150,33 @@ def change_threshold(files, _):
     edit(files, "case.json", lambda case: case["finding"].update(threshold=0.01))
 
 
+def change_share_too(files, _):
+    def loosen(case):
+        case["round"]["share"] = 1.0
+        for one in case["finding"], *case["looks"]:
+            one["threshold"] = 0.2
+
+    edit(files, "case.json", loosen)
+
+
+def drop_all_as_if_spent(files, _):
+    for name in [name for name in files if name.startswith("replies/")]:
+        del files[name]
+    edit(files, "case.json", lambda case: case["finding"].update(reason="budget spent"))
+
+
+def change_suspect(files, _):
+    edit(files, "case.json", lambda case: case["finding"].update(suspect="another"))
+
+
+def break_tokenizer(files, _):
+    edit(
+        files,
+        "tokenizer.json",
+        lambda one: one.update(normalizer={"type": "Precompiled", "precompiled_charsmap": None}),
+    )
+
+
 def change_p(files, _):
     edit(files, "case.json", lambda case: case["finding"].update(log10_p=-99))
 
@@ -163,6 +192,10 @@ def change_p(files, _):
         (change_weights, "changed weights", ("p-value", "changed weights")),
         (double_cells, "changed weights", ("p-value", "a cell is listed twice")),
         (change_threshold, "changed file: case.json", ("threshold", "a changed threshold")),
+        (change_share_too, "changed file", ("threshold", "a changed threshold")),
+        (drop_all_as_if_spent, "dropped reply", ("plan", "a dropped reply")),
+        (change_suspect, "changed file", ("replies", "another suspect")),
+        (break_tokenizer, "changed file", ("plan", "does not load")),
         (change_p, "changed file: case.json", ("p-value", "the finding says -99")),
     ],
 )
@@ -186,7 +219,11 @@ def test_weights_that_were_picked_to_suit_the_key_pass_on_trust_and_fail_the_ref
         files[f"weights/{number}.bin"] = bundles.masked(cells.tobytes(), key, case.finding.id)
         layers.append(Weights.unpack(key.spec, cells.tobytes()))
     [better] = score_settled(layers, [case.tested])
-    edit(files, "case.json", lambda c: c["finding"].update(log10_p=better.log10_p, p_value=better.p_value))
+    edit(
+        files,
+        "case.json",
+        lambda c: c["finding"].update(log10_p=better.log10_p, p_value=better.p_value, z=better.z),
+    )
     forged = save(tmp_path / "forged", files, SECRET)
     assert verify(forged, case.keys).checks[-1].outcome == "not checked"
     assert "changed weights" in failures(verify(forged, case.keys, MODEL))["weights"]
@@ -228,6 +265,38 @@ def test_a_bundle_that_is_not_one_is_refused_with_the_reason(case, tmp_path, mon
     assert list(tmp_path.iterdir()) == [path]
 
 
+def test_what_can_not_be_replayed_is_not_verified(case, tmp_path):
+    def newer(document):
+        for look in document["looks"]:
+            look["plan"]["planner"] = 2
+        for key, ours in zip(document["keys"], case.tested, strict=True):
+            plan = Plan(**key["plan"] | {"planner": 2})
+            later = {"kind": "plan", "plan": dict(plan), "commitment": ours.commitment(plan)}
+            key["amendments"].append(later | {"key": ours.spec.id, "at": key["created_at"]})
+
+    edit(files := members(case.bundle), "case.json", newer)
+    result = verify(save(tmp_path / "newer", files, SECRET), case.keys)
+    assert (result.verified, failures(result)) == (False, {})
+
+
+def test_marked_prompts_can_not_be_relabelled_as_a_detection(home, provider, tmp_path):
+    answer, rows = writer(provider, home.house_keys()[0], 0.5), []
+    for n in range(24):
+        reply = answer({"model": "m", "max_tokens": 40, "messages": [{"content": str(n)}]})[1]
+        rows.append(reply["choices"][0]["message"]["content"])
+    pairs = [{"prompt": prompt, "reply": reply} for prompt, reply in zip(rows[::2], rows[1::2], strict=True)]
+    finding = texts.audit(home, write_rows(tmp_path / "rows", pairs), "counts")
+    assert finding.reason == "prompts marked"
+    bundle, files = hand_over(home, finding)
+    assert verify(bundle, files).verified
+    edit(
+        forged := members(bundle), "case.json", lambda c: c["finding"].update(verdict="detected", reason=None)
+    )
+    assert (
+        "prompts carry the mark" in failures(verify(save(tmp_path / "f", forged, SECRET), files))["weights"]
+    )
+
+
 def leaves(value, path=()):
     children = (
         value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
@@ -237,7 +306,7 @@ def leaves(value, path=()):
         yield from leaves(child, (*path, name))
 
 
-@given(st.data(), st.sampled_from([None, 0, -1, 1e9, "", "x", [], {}]))
+@given(st.data(), st.sampled_from([None, 0, -1, 1e9, "", "x", "2027-01-01T00:00:00", [], {}]))
 def test_no_value_in_a_case_crashes_the_verifier(case, data, value):
     files = members(case.bundle)
     document = json.loads(files["case.json"])
@@ -300,7 +369,7 @@ def test_a_nonce_a_timestamp_and_a_later_plan_are_verified_and_reported(home, cl
     finding = probes.probe(home, "rival", QUICK.model_copy(update={"pool": str(pool)}))
     pool.unlink()
     bundle, files = hand_over(home, finding)
-    result = verify(bundle, files, authority=clock.root)
+    result = verify(bundle, files, MODEL, clock.root)
     said = {one.name: one.detail for one in result.checks}
     assert {one.outcome for one in result.checks} == {"passed"}
     assert pledge["commitment"] in said["commitment"]
@@ -334,6 +403,6 @@ def test_an_audit_has_no_plan_and_needs_its_file(home, provider, tmp_path):
         reports.write(home, finding.id, transcript=write_rows(path, rows[1:]))
     written = reports.write(home, finding.id, transcript=moved)
     assert "had no plan" in Path(written.report).read_text()
-    result = verify(Path(written.bundle), [Path(commitments.disclose(home, finding.key).file)])
+    result = verify(Path(written.bundle), [Path(commitments.disclose(home, finding.key).file)], MODEL)
     assert (result.verified, result.log10_p) == (True, finding.log10_p)
     assert [one.name for one in result.checks if one.outcome != "passed"] == ["timestamps", "plan"]

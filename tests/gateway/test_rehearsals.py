@@ -14,6 +14,7 @@ from dyemark_detectors.grading import Task, grades
 from dyemark_gateway.actions import commitments, drills, qualities, reports, suspects, traces
 from dyemark_gateway.actions.verifications import verify
 from dyemark_gateway.metrics import FindingsCollector
+from tests.rigs.bundles import edit, failures, members, save
 from tests.rigs.proxy import change_settings, make_home
 from tests.rigs.writers import writer
 from tests.support import SECRET, write_rows
@@ -34,13 +35,19 @@ def test_trace_names_the_accounts_that_shared_a_harvest_and_nobody_else(home, pr
 
     leaks = [writer(provider, SECRET.key(made[n].spec), 0.4) for n in (7, 1234)]
     provider.answer = lambda body: random.Random(body["messages"][0]["content"] + "!").choice(leaks)(body)
-    finding = traces.trace(home, "rival", PROBING)
+    suspects.add(home, Suspect(name="capped", model="c", url=provider.url, monthly_tokens=2500), check=False)
+    finding = traces.trace(home, "capped", PROBING)
+    assert finding.tokens < 2000
     assert {one.name for one in finding.customers} == {"team:7", "team:1234"}
     assert (finding.keys_tried, list_standings(home.database)) == (2000, [])
-    assert suspects.get(home, "rival").false_alarms_used == {"schedule": 0, "reserve": 0}
+    assert suspects.get(home, "capped").false_alarms_used == {"schedule": 0, "reserve": 0}
     files = [Path(commitments.disclose(home, one.key).file) for one in finding.customers]
-    result = verify(Path(reports.write(home, finding.id).bundle), files)
+    result = verify(bundle := Path(reports.write(home, finding.id).bundle), files)
     assert (result.verified, result.log10_p) == (True, finding.log10_p), result
+    edit(
+        forged := members(bundle), "case.json", lambda c: c["finding"]["customers"][0].update(key=made[0].id)
+    )
+    assert "other customers" in failures(verify(save(home.path / "forged", forged, SECRET), files))["p-value"]
 
 
 def test_a_drill_catches_its_student_under_a_decoy_and_exports_a_test_alert(tmp_path, monkeypatch):

@@ -139,16 +139,22 @@ def test_checks_from_afar_are_few_and_logged_without_their_text(home, caplog):
         answers = [caller(home).post("/v1/check", json=body) for _ in range(3)]
     assert [one.status_code for one in answers] == [200, 200, 429]
     assert answers[0].json()["origin"] == "check"
-    assert (caplog.text.count("checks a text"), "yeast" in caplog.text) == (2, False)
+    assert [caplog.text.count(words) for words in ("checks a text", "refused", "yeast")] == [3, 1, 0]
 
 
 def test_an_agent_goes_from_a_new_suspect_to_its_report(home, provider, cli):
     thief(home, provider)
-    change_settings(home, control=LOOPBACK | {"checks_per_hour": 1}, probing=PROBING | {"tokens": 1500})
+    change_settings(
+        home,
+        control=LOOPBACK | {"checks_per_hour": 2, "api_keys": {"K": "127.0.0.1"}},
+        probing=PROBING | {"tokens": 1500},
+    )
     heard = []
 
     def server(*options):
-        return Client(StdioServerParameters(command=DYEMARK, args=["mcp", *options], env=cli.environment))
+        return Client(
+            StdioServerParameters(command=DYEMARK, args=["mcp", *options], env=cli.environment | {"K": "k"})
+        )
 
     async def work():
         async with server() as client:
@@ -164,7 +170,10 @@ def test_an_agent_goes_from_a_new_suspect_to_its_report(home, provider, cli):
 
             wanted = {"name": "rival", "model": "m", "url": provider.url}
             assert "control.api_keys" in await call("add_suspect", **wanted, api_key_env="DYEMARK_SECRET")
-            await call("add_suspect", **wanted)
+            await call("add_suspect", **wanted, api_key_env="K")
+            assert "double its cap" in await call(
+                "add_suspect", **wanted | {"name": "again"}, api_key_env="K"
+            )
             assert (await call("list_suspects"))["suspects"][0]["name"] == "rival"
             assert (await call("estimate_probe", suspect="rival"))["reply_tokens"] == 1500
             assert len(provider.requests) == 1

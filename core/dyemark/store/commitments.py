@@ -11,9 +11,9 @@ from dyemark.store.tables import amendments, pools
 
 def add_amendments(connection: Connection, added: Sequence[Amendment]) -> None:
     """One that exists keeps its first date."""
-    for one in added:
-        row = one.model_dump(include=set(amendments.c.keys())) | {"record": one.model_dump(mode="json")}
-        connection.execute(upsert(connection, amendments).on_conflict_do_nothing(), row)
+    names = set(amendments.c.keys())
+    if rows := [one.model_dump(include=names) | {"record": one.model_dump(mode="json")} for one in added]:
+        connection.execute(upsert(connection, amendments).on_conflict_do_nothing(), rows)
 
 
 def list_amendments(database: Engine) -> list[Amendment]:

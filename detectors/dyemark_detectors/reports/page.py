@@ -14,6 +14,7 @@ from dyemark.marks import SealSpec
 from dyemark.printing import chance, printable
 from dyemark.transcripts import Exchange
 from dyemark_detectors.reports import charts
+from dyemark_detectors.watcher.planner import LOOKS, is_staged
 
 EXAMPLES = 4
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
@@ -108,8 +109,11 @@ def render(sheet: Sheet) -> str:
         finding=finding,
         policy=POLICY,
         most=_MOST_ROWS,
-        amended=finding.origin == "probe"
-        and sheet.kind == "marks"
+        staged=any(map(is_staged, case.looks)) and finding.origin == "probe",
+        looks_a_round=LOOKS,
+        began=case.began,
+        amended=finding.calibrated
+        and sheet.kind in ("marks", "trace")
         and any(key.plan != look.plan.unnumbered for key in case.keys for look in case.looks),
         growth=charts.growth(finding),
         decoys=charts.decoys(finding.z, sheet.decoy_zs),

@@ -41,7 +41,7 @@ def commitments(case: Case, disclosed: Mapping[str, Disclosure]) -> str:
 
 
 def dates(case: Case, roots: Sequence[Certificate]) -> str:
-    facts, asked = [], case.looks[0].started_at if case.looks else case.finding.created_at
+    facts, asked = [], case.began
     for key in case.keys:
         promises = {key.commitment, *(one.commitment for one in key.amended("plan"))}
         for one in key.amended("timestamp"):

@@ -1,6 +1,5 @@
 """Choosing a round's prompts again, by the planner's own code, from what its looks stored."""
 
-import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
@@ -14,7 +13,6 @@ from dyemark.transcripts import Exchange, Reply, Transcript
 from dyemark_detectors.looks import Collected, collect
 from dyemark_detectors.prompts.pools import PLANNER_VERSION, Pool
 from dyemark_detectors.reference import Reference
-from dyemark_detectors.scoring import ONE_OFF_THRESHOLD
 from dyemark_detectors.verifying.results import Mismatch, Unchecked
 from dyemark_detectors.watcher import planner, scouting
 from dyemark_detectors.windows import count_tokens
@@ -56,7 +54,9 @@ class Replay:
         if count and look.probing != probing:
             raise Mismatch(f"a changed reply or plan: what came before calls for another {look.id}")
         got = collect(_Stored(replies), prompts, probing, count)
-        if got.shortfall == "budget spent" != self._case.finding.reason:
+        finding, last = self._case.finding, self._taken == len(self._case.looks)
+        cut_short = last and (finding.verdict, finding.reason) == ("inconclusive", "budget spent")
+        if got.shortfall == "budget spent" and not cut_short:
             missing = next(place for place in range(len(replies) + 1) if place not in replies)
             raise Mismatch(f"a dropped reply: the plan calls for reply {missing} in {look.id}")
         return got
@@ -64,7 +64,10 @@ class Replay:
     def marks(self, tokenizer: Tokenizer, reference: Reference | None) -> list[Exchange]:
         """The replies that the plan leads to."""
         round, looks = self._case.round, self._case.looks
-        pool, plan = Pool.parse(self._bundle.read(POOL)), looks[0].plan
+        try:
+            pool, plan = Pool.parse(self._bundle.read(POOL)), looks[0].plan
+        except ValueError:
+            raise Mismatch(f"a prompt outside the plan: {POOL} is no pool") from None
         if plan.planner != PLANNER_VERSION:
             raise Unchecked(f"its planner is version {plan.planner}; use the dyemark that made the bundle")
         if not round or pool.digest != plan.pool or any(look.plan != plan for look in looks):
@@ -96,19 +99,3 @@ class Replay:
         if len(taken) < len(looks):
             raise Mismatch(f"a prompt outside the plan: it ends before {looks[-1].id}")
         return taken[-1].collected.transcript
-
-
-def threshold(case: Case) -> str:
-    """The one that was fixed before any reply was seen."""
-    finding, round = case.finding, case.round
-    if finding.origin != "probe":
-        allowed, source = [ONE_OFF_THRESHOLD], f"that of every {finding.origin}"
-    elif round and case.looks and case.looks[-1].threshold == finding.threshold:
-        looks = planner.LOOKS if planner.is_staged(case.looks[0]) else 1
-        allowed = [round.share / parts / looks for parts in (1, 2)]
-        source = f"this look's part of the round's {round.share:.3g}"
-    else:
-        allowed, source = [], ""
-    if not any(math.isclose(finding.threshold, one) for one in allowed):
-        raise Mismatch(f"a changed threshold: {finding.threshold:g} is not the one that was fixed beforehand")
-    return f"{finding.threshold:.3g} is {source}"

@@ -22,7 +22,8 @@ class Check(Record):
 
 class Verification(Record):
     verified: bool
-    """No check failed, and the p-value was recomputed."""
+    """No check failed, and the threshold, the replies and the p-value all passed."""
+    weights_on_trust: bool
     checks: tuple[Check, ...]
     id: str
     verdict: Verdict
@@ -32,6 +33,6 @@ class Verification(Record):
     log10_p: float | None = None
     """Like `p_value`, as recomputed."""
     counts_log10_p: float | None = None
-    """From the replies and the key alone, where the weights were taken on trust."""
+    """From the replies, the key and the bundle's tokenizer, where the weights were taken on trust."""
     reference_log10_p: float | None = None
     """With the weights that the verifier's reference gives."""

@@ -23,7 +23,7 @@ from dyemark_detectors.methods import ExactMethod, Weights
 from dyemark_detectors.reference import LocalReference, Reference, Remembering
 from dyemark_detectors.scoring import LEVELS, PROMPT_THRESHOLD, Score, score_settled, settle
 from dyemark_detectors.tokens.weights import TokenWeights
-from dyemark_detectors.verifying import promises, replay
+from dyemark_detectors.verifying import promises, replay, thresholds
 from dyemark_detectors.verifying.results import Check, Mismatch, Unchecked, Verification
 from dyemark_detectors.weighing import Weigher
 
@@ -59,17 +59,19 @@ class Verifier:
         if finding.calibrated:
             self._check("commitment", partial(promises.commitments, case, self._disclosed))
             self._check("timestamps", partial(promises.dates, case, self._authorities))
-            self._check("threshold", partial(replay.threshold, case))
+            self._check("threshold", partial(thresholds.threshold, case))
             self._check("plan", self._plan, *["commitment"] * self._sealed)
             self._check("replies", self._replies, *["plan"] * bool(case.looks))
             self._check("p-value", self._p_value, "commitment")
-            self._check("weights", self._weights, "commitment", "replies")
+            self._check("weights", self._weights, "p-value", "replies")
         else:
             detail = f"{finding.method} is uncalibrated, so there is no exact test to repeat"
             self._checks["p-value"] = Check(name="p-value", outcome="not checked", detail=detail)
-        outcomes = [one.outcome for one in self._checks.values()]
+        outcomes = {name: one.outcome for name, one in self._checks.items()}
+        essential = {outcomes.get(name) for name in ("threshold", "replies", "p-value")}
         return Verification(
-            verified="failed" not in outcomes and self._checks["p-value"].outcome == "passed",
+            verified="failed" not in outcomes.values() and essential == {"passed"},
+            weights_on_trust=outcomes.get("weights") != "passed",
             checks=tuple(self._checks.values()),
             **finding.model_dump(include={"id", "verdict", "threshold"}),
             **self._figures,
@@ -103,7 +105,9 @@ class Verifier:
             (Path(folder) / "tokenizer.json").write_bytes(self._bundle.read(bundles.TOKENIZER))
             try:
                 tokenizer = Tokenizer(folder)
-            except InputError:
+            except KeyboardInterrupt:
+                raise
+            except BaseException:  # A panic in the library's Rust is no Exception.
                 raise Mismatch("the tokenizer does not load") from None
         if wanted - {tokenizer.fingerprint}:
             raise Mismatch("the tokenizer is not the one that the key was made for")
@@ -149,8 +153,7 @@ class Verifier:
 
             self._transcript, self._leanings = seals.replay(self._bundle, case, self._disclosed)
             return "every prompt follows from the twins"
-        if case.finding.origin == "probe":
-            promises.require_plan(case)
+        promises.require_plan(case)
         self._transcript = replay.Replay(self._bundle, case).marks(self._tokenizer, self._reference)
         later = any(key.plan != case.looks[0].plan.unnumbered for key in case.keys)
         scouted = len(case.looks) > 1 and case.finding.reference and not self._source
@@ -161,7 +164,14 @@ class Verifier:
         )
 
     def _replies(self) -> str:
-        case = self._case
+        case, finding = self._case, self._case.finding
+        asked = (
+            (case.round.suspect, case.round.id, case.looks[-1].id)
+            if case.round and case.looks
+            else (None,) * 3
+        )
+        if (finding.suspect, finding.round, finding.look) != asked:
+            raise Mismatch("the finding names another suspect or look than the one that was asked")
         if not case.looks:
             self._transcript = [one for _, one in self._bundle.replies(0, Exchange)]
         if digest(self._transcript) != case.transcript:
@@ -196,87 +206,103 @@ class Verifier:
                 raise Mismatch("changed weights: they are not what a method gives")
         return layers
 
-    def _scores(self, weights: Sequence[Weights]) -> list[Score]:
+    def _scores(self, weights: Sequence[Weights], keys: Sequence[Key]) -> list[Score]:
         """One for the finding; or in a trace, one for each customer."""
         if self._case.finding.origin != "trace":
-            return score_settled(weights, [self._keys])
-        pairs = zip(weights, self._keys, strict=True)
+            return score_settled(weights, [keys])
+        pairs = zip(weights, keys, strict=True)
         return [score_settled([w], [[key]])[0].among(self._case.finding.keys_tried or 1) for w, key in pairs]
 
     def _p_value(self) -> str:
         finding = self._case.finding
         if not self._keys or len({key.seed for key in self._keys}) < len(self._keys):
             raise Mismatch("another key: the finding has none, or one twice")
-        found = self._scores(self._stored)
+        found = self._scores(self._stored, self._keys)
         self._figures |= {"p_value": found[0].p_value, "log10_p": found[0].log10_p}
-        claims = [finding.log10_p, *(one.log10_p for one in finding.customers[1:])]
-        for claim, one in zip(claims, found, strict=False):
-            if claim is None or not math.isclose(claim, one.log10_p, abs_tol=1e-6):
-                raise Mismatch(
-                    f"changed weights or p: log10 p is {one.log10_p:.3f}, and the finding says {claim}"
-                )
-            if finding.verdict != "inconclusive" and (one.p_value <= finding.threshold) != (
-                finding.verdict == "detected"
-            ):
-                raise Mismatch(
-                    f"a changed threshold or verdict: p is {one.p_value:.3g}, which is not {finding.verdict}"
-                )
-        if len(claims) != len(found) or not math.isclose(
-            finding.p_value or 0, found[0].p_value, rel_tol=1e-4
-        ):
+        best, named = found[0], finding.customers
+        if not _close(finding.log10_p, best.log10_p) or not _close(finding.z, best.z):
             raise Mismatch(
-                "the finding states another p-value, or names other customers, than its weights give"
+                f"changed weights or p: log10 p is {best.log10_p:.3f}, and the finding says {finding.log10_p}"
             )
-        return f"log10 p is {found[0].log10_p:.3f}, as the finding says"
+        if not math.isclose(finding.p_value or 0, best.p_value, rel_tol=1e-4):
+            raise Mismatch("the finding's p_value is not its log10_p")
+        if finding.origin == "trace" or named:
+            same = [one.key for one in named] == [key.spec.id for key in self._keys] and len(found) == len(
+                named
+            )
+            if not same or not all(_close(a.log10_p, b.log10_p) for a, b in zip(named, found, strict=True)):
+                raise Mismatch("the finding names other customers than its keys and weights give")
+        fitting = {"detected" if one.p_value <= finding.threshold else "not_detected" for one in found}
+        if finding.verdict != "inconclusive" and (fitting != {finding.verdict} or finding.reason):
+            raise Mismatch(
+                f"a changed threshold or verdict: p is {best.p_value:.3g}, which is not {finding.verdict}"
+            )
+        return f"log10 p is {best.log10_p:.3f}, as the finding says"
 
-    def _weigh(self, *methods: ExactMethod, keys: Sequence[Key]) -> tuple[list[Weights], list[Weights]]:
-        """Of the replies, and of the prompts."""
-        weigher = Weigher(self._tokenizer, *methods, progress=self._progress)
+    def _weigh(self, *methods: ExactMethod, keys: Sequence[Key]) -> list[Weights]:
+        """The replies' weights, once the prompts and the amount of text are found as the finding says."""
+        finding, weigher = self._case.finding, Weigher(self._tokenizer, *methods, progress=self._progress)
         [weighing] = weigher.weigh(self._transcript, [key.spec for key in keys])
-        if self._case.finding.origin == "trace":
-            return [settle([one])[0] for one in weighing.replies], [
-                settle([one])[0] for one in weighing.prompts
-            ]
-        return settle(weighing.replies), settle(weighing.prompts)
+        if weighing.tokens != finding.tokens:
+            raise Mismatch(
+                f"the replies hold {weighing.tokens:,} tokens, and the finding says {finding.tokens:,}"
+            )
+        if finding.verdict == "detected" and self._best(weighing.prompts, keys).p_value <= PROMPT_THRESHOLD:
+            raise Mismatch("the prompts carry the mark themselves, so nothing may be called detected")
+        return list(weighing.replies)
+
+    def _settled(self, weights: Sequence[Weights]) -> list[Weights]:
+        alone = self._case.finding.origin == "trace"
+        return [settle([one])[0] for one in weights] if alone else settle(weights)
+
+    def _best(self, weights: Sequence[Weights], keys: Sequence[Key]) -> Score:
+        return min(self._scores(self._settled(weights), keys))
 
     def _weights(self) -> str:
         finding, names = self._case.finding, self._case.finding.method.split("+")
-        if self._sealed or names == ["counts"]:
-            ours = self._leanings or self._weigh(TokenWeights(self._tokenizer), keys=self._keys)[0]
-            if _distance(ours, self._stored):
-                raise Mismatch("changed weights: the replies give others")
-            return "they follow from the replies alone"
+        if self._sealed:
+            return self._same(self._leanings)
+        counting = TokenWeights(self._tokenizer)
+        if names == ["counts"] and not any(key.spec.steers for key in self._keys):
+            said = self._same(self._settled(self._weigh(counting, keys=self._keys)))
+            if not self._source:
+                raise Unchecked(
+                    f"{said}, under a tokenizer that is taken on trust; give the model as --reference"
+                )
+            return said
         if not self._model:
-            raise Unchecked(f"they are taken on trust; give --reference {finding.reference}{self._counts()}")
+            raise Unchecked(f"they are taken on trust; give the model as --reference{self._counts(counting)}")
         methods: list[ExactMethod] = [
-            TokenWeights(self._tokenizer, None if "counts" in names else self._reference)
+            counting if "counts" in names else TokenWeights(self._tokenizer, self._reference)
         ]
         if any(key.spec.steers for key in self._keys):
             from dyemark_detectors.signatures.gradient import GradientWeights
 
             methods.append(GradientWeights(self._model.name, self._model.model))
-        ours, prompts = self._weigh(*methods, keys=self._keys)
-        found, distance = self._scores(ours)[0], _distance(ours, self._stored)
+        ours = self._weigh(*methods, keys=self._keys)
+        found, distance = self._best(ours, self._keys), _distance(self._settled(ours), self._stored)
         self._figures["reference_log10_p"] = found.log10_p
         if distance > _MOST_DISTANCE or (finding.verdict == "detected" and found.p_value > finding.threshold):
             raise Mismatch(
                 f"changed weights, or another reference: {self._source} gives weights that differ by "
                 f"{distance:.0%}, and log10 p {found.log10_p:.3f}"
             )
-        if finding.verdict == "detected" and min(self._scores(prompts)).p_value <= PROMPT_THRESHOLD:
-            raise Mismatch("the prompts carry the mark themselves")
         return f"{self._source} gives the same within {distance:.1%}, and log10 p {found.log10_p:.3f}"
 
-    def _counts(self) -> str:
-        """What needs no trust."""
+    def _same(self, ours: Sequence[Weights]) -> str:
+        if _distance(ours, self._stored):
+            raise Mismatch("changed weights: the replies give others")
+        return "they follow from the replies"
+
+    def _counts(self, counting: ExactMethod) -> str:
         if not (keys := [key for key in self._keys if not key.spec.steers]):
             return ""
-        if self._case.finding.origin == "trace":
-            keys = keys[:1]
-        found = score_settled(self._weigh(TokenWeights(self._tokenizer), keys=keys)[0], [keys])[0]
-        found = found.among(self._case.finding.keys_tried or 1)
-        self._figures["counts_log10_p"] = found.log10_p
-        return f". The weaker `counts` needs no model, and gives log10 p {found.log10_p:.3f}"
+        self._figures["counts_log10_p"] = found = self._best(self._weigh(counting, keys=keys), keys).log10_p
+        return f". The weaker `counts` needs only the bundle's tokenizer, and gives log10 p {found:.3f}"
+
+
+def _close(claim: float | None, value: float) -> bool:
+    return claim is not None and math.isclose(claim, value, abs_tol=1e-6)
 
 
 def _distance(ours: Sequence[Weights], theirs: Sequence[Weights]) -> float:

@@ -28,7 +28,8 @@ from dyemark_gateway.actions import commitments, seals
 DECOYS = 1000
 _DECOY_CELLS = 50_000_000
 """Fewer decoys are drawn where they would take more bits than this."""
-_HISTORY = 200
+_HISTORY = 100
+"""Findings that are shown on either side of this one."""
 _STORED = "house-", "customer-", "seal-"
 
 
@@ -119,14 +120,14 @@ class Dossier:
         finding = self.case.finding
         layers = [Weights.unpack(one.spec, base64.b64decode(one.packed)) for one in self._evidence.layers]
         count = min(DECOYS, _DECOY_CELLS // (1 + sum(len(one.values) for one in layers)))
-        others = list_findings(self._home.database, finding.suspect) if finding.origin == "probe" else []
+        every = list_findings(self._home.database, finding.suspect) if finding.origin == "probe" else []
+        others = [one for one in reversed(every) if (one.origin, one.method) == ("probe", finding.method)]
+        earlier = sum(one.created_at < finding.created_at for one in others)
         return Sheet(
             case=self.case,
             examples=[] if self._seals_secret else list(islice(self._replies(), EXAMPLES)),
             decoy_zs=decoy_zs(layers, count) if layers and finding.tokens else self._evidence.decoy_zs,
-            history=[one for one in others if (one.origin, one.method) == ("probe", finding.method)][
-                :_HISTORY
-            ][::-1],
+            history=others[max(0, earlier - _HISTORY) : earlier + _HISTORY],
             events=list(self._events()),
             signer=self._home.secret.public_signer,
             no_bundle=self.no_bundle,

@@ -76,11 +76,12 @@ def timestamp(home: Home, url: str, ids: Sequence[str] = ()) -> list[Amendment]:
 
 def commit_plan(home: Home, tested: Sequence[Key], pool: Pool, plan: Plan) -> None:
     """Before a look: keep its pool, and amend each key that was committed with another plan."""
-    plan, first = plan.unnumbered, {key.id: key.plan for key in list_keys(home.database, derivable=False)}
+    customers = any(not key.spec.id.startswith("house") for key in tested)
+    plan, first = plan.unnumbered, {key.id: key.plan for key in list_keys(home.database, customers)}
     later = [
         Amendment(key=key.spec.id, kind="plan", commitment=key.commitment(plan), plan=plan)
         for key in tested
-        if first.get(key.spec.id, plan) != plan
+        if first[key.spec.id] != plan
     ]
     with home.database.begin() as connection:
         add_pool(connection, pool.digest, pool.listing)

@@ -18,7 +18,7 @@ from dyemark.transcripts import GivenText, TextFile, Transcript, TranscriptFile,
 from dyemark_detectors.attribution import attribute
 from dyemark_detectors.scoring import ONE_OFF_THRESHOLD, examine
 from dyemark_detectors.weighing import Weigher
-from dyemark_gateway.actions import keys, methods
+from dyemark_gateway.actions import keys, methods, suspects
 
 MAX_GIVEN_CHARACTERS = 1_000_000
 
@@ -35,17 +35,28 @@ def check(
     return _check(home, TextFile(path), name, key_ids, progress)
 
 
-def check_for(home: Home, caller: str, text: str, name: str | None = None) -> Finding:
-    """For the API and agents. Many checks would give the green list away, so they are few, and logged."""
-    methods.require_known(name, methods.EXACT)
-    if not text.strip() or len(text) > MAX_GIVEN_CHARACTERS:
-        raise InputError(f"text: give from 1 to {MAX_GIVEN_CHARACTERS:,} characters")
-    if not admit_check(home.database, caller, len(text), most := home.settings.control.checks_per_hour):
-        log.warning("dyemark: a check by %s was refused as one too many", caller)
+def admit(home: Home, what: str, characters: int = 0) -> None:
+    """Scores of many chosen texts would give the green list away, so they are few, and logged."""
+    if not admit_check(home.database, what, characters, most := home.settings.control.checks_per_hour):
+        log.warning("dyemark: refused as one too many: %s", what)
         raise TooOften(
             f"there have been {most} checks in the last hour; wait, or raise control.checks_per_hour"
         )
-    log.warning("dyemark: %s checks a text of %d characters", caller, len(text))
+    log.warning("dyemark: %s", what)
+
+
+def admit_probe(home: Home, caller: str, name: str) -> None:
+    """Whoever added a suspect from afar may be writing its replies."""
+    if suspects.get(home, name).source == "api":
+        admit(home, f"{caller} probes {name}")
+
+
+def check_for(home: Home, caller: str, text: str, name: str | None = None) -> Finding:
+    """For the API and agents."""
+    methods.require_known(name, methods.EXACT)
+    if not text.strip() or len(text) > MAX_GIVEN_CHARACTERS:
+        raise InputError(f"text: give from 1 to {MAX_GIVEN_CHARACTERS:,} characters")
+    admit(home, f"{caller} checks a text", len(text))
     return _check(home, GivenText(text), name, (), silent)
 
 

@@ -26,14 +26,14 @@ def trace(home: Home, name: str, probing: Probing, progress: Progress = silent) 
     assert isinstance(method, Weigher)
     rehearse(method, list({key.spec.shape: key for key in tried}.values()))
     pool, plan = probes.pool_and_plan(home, probing)
-    commitments.commit_plan(home, [], pool, plan)
+    commitments.commit_plan(home, tried, pool, plan)
     scout = (
         partial(scouting.rank, pool=pool, tokenizer=home.tokenizer, reference=reference)
         if reference
         else None
     )
     with probes.by_hand(home, one, probing, False, progress) as visit:
-        *_, last = planner.stages(
+        stages = planner.stages(
             lambda look, _, *rest: visit.look("trace", plan, look, None, *rest),
             visit.round.probing,
             pool,
@@ -42,9 +42,12 @@ def trace(home: Home, name: str, probing: Probing, progress: Progress = silent) 
             home.tokenizer,
             scout,
         )
+        *before, last = stages
+        # A look that a cap cut short brought nothing.
+        tested = before[-1] if before and last.collected.shortfall == "budget spent" else last
         commitments.require_undisclosed(home, tried)
-        about = visit.about(last.look)
+        about = visit.about(tested.look)
         del about["origin"]
         named = {key: customers[key] for key in tried}
-        finding = tracing.trace(method, last.collected.transcript, named, ONE_OFF_THRESHOLD, **about)
+        finding = tracing.trace(method, tested.collected.transcript, named, ONE_OFF_THRESHOLD, **about)
         return visit.conclude("trace", allow_for_missing(finding, last.collected))

@@ -20,6 +20,11 @@ def _home(request: Request) -> Home:
     return home
 
 
+def _caller(request: Request) -> str:
+    return f"the API's caller at {request.client.host if request.client else 'no address'}"
+
+
+Caller = Annotated[str, Depends(_caller)]
 CurrentHome = Annotated[Home, Depends(_home)]
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 Basic = Annotated[HTTPBasicCredentials | None, Depends(HTTPBasic(auto_error=False))]

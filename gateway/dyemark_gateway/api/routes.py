@@ -4,7 +4,7 @@ import io
 from collections.abc import Sequence
 from typing import Annotated, Generic, TypeVar
 
-from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
@@ -20,7 +20,7 @@ from dyemark.transcripts import Text
 from dyemark.works import Work
 from dyemark_detectors.reports.page import POLICY
 from dyemark_gateway.actions import gateways, keys, ledger, probes, reports, rounds, suspects, texts, works
-from dyemark_gateway.api.access import CurrentHome, admin, browser, reader
+from dyemark_gateway.api.access import Caller, CurrentHome, admin, browser, reader
 
 reading = APIRouter(prefix="/v1", dependencies=[Depends(reader)], tags=["read"])
 changing = APIRouter(prefix="/v1", dependencies=[Depends(admin)], tags=["admin"])
@@ -122,9 +122,8 @@ def get_bundle(home: CurrentHome, id: Id) -> Response:
 
 
 @changing.post("/check")
-def check(home: CurrentHome, given: GivenText, request: Request) -> Finding:
+def check(home: CurrentHome, given: GivenText, caller: Caller) -> Finding:
     """At most `control.checks_per_hour`, and each is logged."""
-    caller = f"the API's caller at {request.client.host if request.client else 'no address'}"
     return texts.check_for(home, caller, given.text, given.method)
 
 
@@ -174,8 +173,9 @@ def dry_run(home: CurrentHome, name: Name, method: str | None = None) -> probes.
 
 
 @changing.post("/suspects/{name}/probe", status_code=202)
-def probe(home: CurrentHome, name: Name) -> Round:
+def probe(home: CurrentHome, name: Name, caller: Caller) -> Round:
     """The watcher takes a round now, out of the reserve. Its findings name it as their `round`."""
+    texts.admit_probe(home, caller, name)
     return rounds.request(home, name)
 
 

@@ -44,9 +44,11 @@ def verify(
     if failed:
         verdict = f"FAILED: {', '.join(failed)}. Do not rely on this bundle."
     elif result.verified:
-        verdict = f"Verified: finding {result.id} is {result.verdict}, at log10 p {result.log10_p:.3f}."
+        trust = ", with its weights taken on trust" * result.weights_on_trust
+        figures = f"log10 p {result.log10_p:.3f} against a threshold of {result.threshold:.2g}"
+        verdict = f"Verified{trust}: finding {result.id} is {result.verdict}, at {figures}."
     else:
-        verdict = "Not verified: nothing is amiss so far, but the p-value was not recomputed."
+        verdict = "Not verified: no check failed, but some that a verdict needs were not made."
     rows = ((one.name, one.outcome, one.detail) for one in result.checks)
     show(result, as_json, [*table(("check", "result", "why"), rows, ""), verdict])
     raise typer.Exit(bool(failed))
