@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
@@ -13,7 +14,8 @@ import skops.io
 from dyemark.bits import vectors
 from dyemark.home import Home
 from dyemark_detectors.signatures.sampling import sample
-from dyemark_gateway.actions import homes, keys, strengths, texts
+from dyemark_gateway.actions import commitments, homes, keys, reports, strengths, texts
+from dyemark_gateway.actions.verifications import verify
 from dyemark_gateway.services import free_port
 from tests.rigs.proxy import change_settings
 from tests.support import MODEL, SECRET, SMALL_MODEL, Cli, at_once, load, public_data, write_rows
@@ -109,6 +111,10 @@ def test_audit_and_probe_catch_a_reseller(served, copy, provider, tmp_path):
     cli.json("suspects", "add", "reseller", "--url", provider.url, "--model", "theirs")
     found = cli.json("probe", "reseller", "--tokens", 1000)
     assert (found["verdict"], found["method"], found["threshold"]) == ("detected", "gradient", 1e-6)
+    home = Home(cli.folder, {})
+    key, bundle = commitments.disclose(home, found["key"]).file, reports.write(home, found["id"]).bundle
+    result = verify(Path(bundle), [Path(key)], SMALL_MODEL)
+    assert (result.verified, result.weights_on_trust, result.log10_p) == (True, False, found["log10_p"])
 
 
 def test_the_papers_detectors_are_fitted_stored_without_pickle_and_uncalibrated(

@@ -3,12 +3,14 @@
 import json
 import threading
 import time
+from pathlib import Path
 
 import httpx
 
 from dyemark.store.findings import list_findings
 from dyemark.store.heartbeats import list_heartbeats
-from dyemark_gateway.actions import gateways, keys
+from dyemark_gateway.actions import commitments, gateways, keys, reports
+from dyemark_gateway.actions.verifications import verify
 from tests.rigs.monitoring import DEPLOY, monitoring
 from tests.rigs.proxy import change_settings, make_home
 from tests.rigs.writers import writer
@@ -53,6 +55,12 @@ def test_a_marked_suspect_pages_an_innocent_one_does_not_and_the_page_outlives_t
         [page] = pages(watching.received())
         assert (page["alertname"], page["suspect"]) == ("DyemarkDetected", "thief")
         assert 'id="dyemarkdetected"' in httpx.get(f"{served['control_url']}/runbooks").text
+        [link] = {
+            one["annotations"].get("report_url") for one in watching.received() if one["labels"] == page
+        }
+        login = "analyst", keys.control_tokens(home)["read"]
+        shown = httpx.get(served["control_url"] + link[link.index("/v1/") :], auth=login, timeout=60)
+        assert "Detected: the output of <bdi>thief" in " ".join(shown.text.split())
 
         for board in (DEPLOY / "grafana/dashboards").glob("*.json"):
             for target in (
@@ -67,6 +75,9 @@ def test_a_marked_suspect_pages_an_innocent_one_does_not_and_the_page_outlives_t
         assert watching.query('ALERTS{alertname="DyemarkDetected", alertstate="firing", suspect="thief"}')
         assert pages(watching.active()) == [page]
     waking.set()
+    [finding] = list_findings(home.database, "thief")
+    key = Path(commitments.disclose(home, finding.key).file)
+    assert verify(Path(reports.write(home, finding.id).bundle), [key]).verified
 
 
 def test_another_worker_finishes_the_round_of_one_that_never_comes_back(provider, tmp_path):

@@ -1,5 +1,7 @@
 """Registering works and comparing them with controls, against a mock that has some of them by heart."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import transformers
@@ -7,7 +9,8 @@ import transformers
 from dyemark.suspects import Probing, Suspect
 from dyemark_detectors.works.excerpts import cut
 from dyemark_detectors.works.reader import Reader
-from dyemark_gateway.actions import probes, suspects, works
+from dyemark_gateway.actions import probes, reports, suspects, works
+from dyemark_gateway.actions.verifications import verify
 from dyemark_gateway.cli.output import describe
 from tests.rigs.books import PARAGRAPHS, made_up, reciter
 from tests.rigs.proxy import change_settings, make_home
@@ -89,6 +92,9 @@ def test_a_suspect_that_knows_our_works_is_flagged_without_calibration(library, 
     assert finding.comparison.closest[0].bleu > 0.85
     assert finding.comparison.blind_auc is not None
     assert "blind baseline" in "".join(describe(finding))
+    written = reports.write(library, finding.id)
+    assert "The closest passages" in Path(written.report).read_text()
+    assert [one.outcome for one in verify(Path(written.bundle)).checks] == ["passed", "passed", "not checked"]
 
 
 @pytest.mark.parametrize("method", ["imsi", "mldd"])
