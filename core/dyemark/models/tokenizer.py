@@ -33,7 +33,9 @@ class Tokenizer:
         self.source = source
         try:
             self.backend = tokenizers.Tokenizer.from_file(_locate(source, revision))
-        except Exception as error:  # tokenizers raises nothing narrower
+        except (KeyboardInterrupt, SystemExit):
+            raise
+        except BaseException as error:  # tokenizers raises a plain Exception, or panics
             raise InputError(
                 f"unknown model {source} ({first_line(error)}); "
                 "give a Hugging Face name or a folder, with a tokenizer.json"

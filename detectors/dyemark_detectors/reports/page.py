@@ -86,8 +86,9 @@ def timeline(sheet: Sheet) -> list[Event]:
             }
             events.append((one.at, f"Key {key.spec.id} {said[one.kind]}."))
     for look in case.looks:
+        part = f" ({look.id.rpartition('/')[2]})" * (len(case.looks) > 1)
         limit = f", with its threshold fixed at {look.threshold:.2g}" * bool(look.threshold)
-        events.append((look.started_at, f"The suspect was asked ({look.id.rpartition('/')[2]}){limit}."))
+        events.append((look.started_at, f"The suspect was asked{part}{limit}."))
     events.append((case.finding.created_at, "This finding was made."))
     return sorted(events, key=lambda event: event[0])
 

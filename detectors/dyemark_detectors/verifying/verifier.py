@@ -105,9 +105,7 @@ class Verifier:
             (Path(folder) / "tokenizer.json").write_bytes(self._bundle.read(bundles.TOKENIZER))
             try:
                 tokenizer = Tokenizer(folder)
-            except KeyboardInterrupt:
-                raise
-            except BaseException:  # A panic in the library's Rust is no Exception.
+            except InputError:
                 raise Mismatch("the tokenizer does not load") from None
         if wanted - {tokenizer.fingerprint}:
             raise Mismatch("the tokenizer is not the one that the key was made for")

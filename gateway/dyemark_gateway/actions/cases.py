@@ -106,14 +106,14 @@ class Dossier:
         if noted := self._stored.acknowledgement:
             yield noted.at, "The alert was acknowledged."
         published = {seal.id: seal.published_at for seal in seals.list_all(self._home)}
-        for name in (key.spec.id for key in self.case.keys):
+        for name, made in ((key.spec.id, key.created_at) for key in self.case.keys):
             if at := published.get(name):
                 yield at, f"The work of {name} was published."
             if served := served_under(self._home.database, name):
-                first, last, tokens = served
+                first, last, tokens = max(served[0], made), *served[1:]
                 yield (
                     first,
-                    f"From this hour until {last:%Y-%m-%d %H:%M}, key {name} marked {tokens:,} tokens.",
+                    f"From about then until {last:%Y-%m-%d %H:%M}, key {name} marked {tokens:,} tokens.",
                 )
 
     def sheet(self) -> Sheet:
