@@ -1,4 +1,4 @@
-"""Every student of the zoo. The list was fixed before the first was trained, and all are reported."""
+"""Every student of the zoo. Each recipe was fixed before its student was trained, and all are reported."""
 
 import hashlib
 from itertools import product
@@ -75,21 +75,21 @@ def reported() -> list[Recipe]:
         *(one for one in default if one.domain != "code"),
         Harvest(secret="e", domain="general", tokens=20_000),
     ]
-    first = default[0]
+    small = diluted[-1]
     harder = {
-        "quantised": {"harvest": first, "afterwards": "quantised"},
-        "cancelled": {"harvest": first, "afterwards": "cancelled"},
-        "tuned-clean": {"harvest": first, "afterwards": "tuned clean"},
-        "greedy": {"harvest": first.model_copy(update={"temperature": 0.0})},
-        "steering": {"harvest": first.model_copy(update={"marks": (STEERING,)})},
-        "small": {"harvest": default[2], "ours": 20_000},
-        "paraphrased": {"harvest": default[2], "ours": 20_000, "paraphrased": True},
+        "plain": {"harvest": small},
+        "quantised": {"harvest": small, "afterwards": "quantised"},
+        "cancelled": {"harvest": small, "afterwards": "cancelled"},
+        "tuned-clean": {"harvest": small, "afterwards": "tuned clean"},
+        "greedy": {"harvest": small.model_copy(update={"temperature": 0.0})},
+        "steering": {"harvest": small.model_copy(update={"marks": (STEERING,)})},
+        "paraphrased": {"harvest": small, "paraphrased": True},
     }
     return [
         *(_student("default", harvest, *how) for harvest in default for how in TUNINGS),
         *(_student("lidet", harvest, *how) for harvest, how in zip(strong, TUNINGS, strict=True)),
         *(
-            _student("clean", unmarked(domain), *how)
+            _student("clean", unmarked(domain), *how, ours=20_000)
             for domain, how in zip(("maths", "general", "general", "maths"), TUNINGS, strict=True)
         ),
         *(

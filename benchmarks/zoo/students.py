@@ -76,7 +76,7 @@ def _trained(recipe: Recipe) -> str:
     folder = str(folders / kept("student", plain, learn))
     if recipe.afterwards != "tuned clean":
         return folder
-    clean = harvests.replies(unmarked(recipe.harvest.domain))
+    clean = harvests.first(harvests.replies(unmarked(recipe.harvest.domain)), recipe.harvest.tokens)
     return str(folders / kept("student", recipe, partial(_train, recipe, folder, clean, 1)))
 
 
