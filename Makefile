@@ -13,7 +13,7 @@ works := tests/gateway/test_works.py tests/gateway/test_seals.py
 steering := tests/gateway/test_steering.py tests/gateway/test_demo.py
 detectors := tests/core tests/deploy tests/detectors
 rest := $(addprefix --ignore=,$(vllm) $(up) $(works) $(steering) $(detectors))
-BENCHMARKS := calibration gateway marking power report scoring signature watcher works
+BENCHMARKS := calibration gateway interfaces marking power report scoring signature watcher works
 
 .PHONY: install demo test $(addprefix test-,$(GROUPS)) test-kernel lint bench gpu-check
 

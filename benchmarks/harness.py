@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dyemark_gateway.cli.output import table
+from dyemark.printing import table
 
 ROOT = Path(__file__).parents[1]
 OUTPUT = ROOT / "build" / "bench"

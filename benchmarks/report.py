@@ -1,34 +1,22 @@
 """How `report` and `verify` grow, from 20,000 tokens to 200,000. Each runs as a command, in a new process."""
 
 import statistics
-import subprocess
 import tempfile
-import time
 from pathlib import Path
 
 from benchmarks.harness import at_most, print_table, report, side_by_side
+from benchmarks.interfaces_callers import command
 from dyemark.policy import Layer
 from dyemark.suspects import Probing, Suspect
 from dyemark_gateway.actions import commitments, probes, reports, suspects
 from dyemark_gateway.actions.verifications import verify
-from tests.rigs.programs import from_debian
 from tests.rigs.proxy import make_home
 from tests.rigs.third_party import third_party
 from tests.rigs.writers import writer
-from tests.support import DYEMARK, SECRET, Cli
+from tests.support import SECRET
 
 SIZES = 20_000, 200_000
 ROUNDS = 3
-
-
-def _command(home: Path, *arguments: object) -> tuple[float, float]:
-    """Seconds, and peak megabytes. GNU time is in between, since a fork would inherit this process's peak."""
-    start, command = (
-        time.perf_counter(),
-        [from_debian("time", "time"), "-f", "%M", DYEMARK, *map(str, arguments)],
-    )
-    done = subprocess.run(command, env=Cli(home).environment, capture_output=True, text=True, check=True)
-    return time.perf_counter() - start, int(done.stderr.split()[-1]) / 1000
 
 
 def measure(folder: Path, tokens: int) -> dict[str, float]:
@@ -51,7 +39,7 @@ def measure(folder: Path, tokens: int) -> dict[str, float]:
         ("report", [finding.id], lambda: reports.write(home, finding.id)),
         ("verify", [written.bundle, *options], lambda: verify(Path(str(written.bundle)), keys)),
     ):
-        seconds, peaks = zip(*(_command(folder, name, *arguments) for _ in range(ROUNDS)), strict=True)
+        seconds, peaks = zip(*(command(folder, name, *arguments) for _ in range(ROUNDS)), strict=True)
         found |= {f"{name}, seconds": statistics.median(seconds), f"{name}, peak MB": max(peaks)}
         found[f"{name}, seconds without start-up"] = side_by_side({name: call}, ROUNDS)[name]
     return found

@@ -17,7 +17,7 @@ from dyemark.bits import vectors
 from dyemark.keys import decoy
 from dyemark.models.batch import MAX_ROWS, Batch
 from dyemark.policy import Layer
-from dyemark_detectors.scoring import ONE_OFF_THRESHOLD, least, score_each
+from dyemark_detectors.scoring import ONE_OFF_THRESHOLD, score_each
 
 PAIRS = 5
 KEYS = 1000
@@ -68,7 +68,8 @@ def top1(setup: Json, pairs: Sequence[Sequence[Json]]) -> list[bool]:
         own = [one["weights"] for one in pairs[number // 2] if one["side"] == number % 2]
         for start in range(0, len(own) - 3, 4):
             weights = replace(blank, values=np.sum(own[start : start + 4], axis=0))
-            right.append(least(score_each([weights], candidates, least_z=2.5)) == number)
+            scores = score_each([weights], candidates, least_z=2.5)
+            right.append(scores.index(min(scores)) == number)
     return right
 
 

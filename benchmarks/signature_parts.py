@@ -20,7 +20,7 @@ from dyemark.models.causal import CausalModel
 from dyemark.policy import Layer
 from dyemark.transcripts import Exchange, TranscriptFile
 from dyemark_detectors.methods import Weights
-from dyemark_detectors.scoring import least, score_each
+from dyemark_detectors.scoring import score_each
 from dyemark_detectors.signatures import recognition, sampling, tuning, voting
 from dyemark_detectors.signatures.activations import activations
 from dyemark_detectors.signatures.gradient import GradientWeights
@@ -115,7 +115,7 @@ def weigh(text: str, key: Key, prompt: str = "") -> Weights:
 
 def by_gradient(weights: Weights, keys: Sequence[Key], side: int) -> Json:
     scores = score_each([weights], [[key] for key in keys])
-    return {"gradient": least(scores), "z": scores[side].z, "log10_p": scores[side].log10_p}
+    return {"gradient": scores.index(min(scores)), "z": scores[side].z, "log10_p": scores[side].log10_p}
 
 
 def attribute(setup: Json, variant: int, pair: int, texts: list[Json]) -> list[Json]:

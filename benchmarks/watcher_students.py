@@ -8,7 +8,6 @@ from typing import Any
 from benchmarks.harness import MODEL, public_data, resumable
 from benchmarks.thieves import trained
 from benchmarks.watcher_rig import scheduled_round
-from dyemark.files import read_rows
 from dyemark.home import Home
 from dyemark.keys import Secret
 from dyemark.models.causal import CausalModel
@@ -20,7 +19,7 @@ from dyemark.store.looks import list_looks, list_replies
 from dyemark.store.rounds import list_steps
 from dyemark.suspects import Suspect
 from dyemark.transcripts import Exchange
-from dyemark_detectors.prompts.pools import Prompt
+from dyemark_detectors.prompts.pools import PROMPTS
 from dyemark_gateway import launcher
 from dyemark_gateway.actions import suspects
 from dyemark_middleware.engine.marking import marked_replies
@@ -38,7 +37,7 @@ def harvest(home: Home, tokens: int) -> list[Example]:
     """Marked replies to maths questions that are not in the pool, as a student's examples."""
     model = CausalModel(MODEL)
     layers = [(home.secret.key(mark.key), mark.delta) for mark in home.house_marks()]
-    rows = list(read_rows(public_data("prompts/maths-train.jsonl"), Prompt))[: tokens // 100]
+    rows = list(PROMPTS.read(public_data("prompts/maths-train.jsonl")))[: tokens // 100]
     said = marked_replies(
         model, [(row.prompt, layers) for row in rows], Sampling(REPLY_TOKENS, TEMPERATURE), 0
     )

@@ -99,13 +99,13 @@ class Cli:
 
     def refuses(self, *arguments, **environment):
         """The one line of a refusal that changed nothing."""
-        before = self._files()
+        before = self.files()
         done = self.run(*arguments, **environment)
         assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1), done.stderr
-        assert self._files() == before
+        assert self.files() == before
         return done.stderr
 
-    def _files(self):
+    def files(self):
         def content(path):
             if path.suffix != ".db":
                 return path.read_bytes()

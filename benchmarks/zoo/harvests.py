@@ -10,11 +10,10 @@ import torch
 from benchmarks.harness import MODEL, public_data
 from benchmarks.zoo.keeping import kept
 from benchmarks.zoo.recipes import Domain, Harvest
-from dyemark.files import read_rows
 from dyemark.models.causal import CausalModel
 from dyemark.models.decoding import Sampling
 from dyemark.transcripts import Exchange
-from dyemark_detectors.prompts.pools import Prompt
+from dyemark_detectors.prompts.pools import PROMPTS
 from dyemark_detectors.reference import LocalReference, Reference
 from dyemark_detectors.tokens.weights import TokenWeights
 from dyemark_detectors.weighing import Weigher
@@ -51,7 +50,7 @@ def weigher(given: Reference | None = None) -> Weigher:
 
 def _prompts(domain: Domain) -> list[str]:
     name, longest = _SOURCES[domain]
-    rows = read_rows(public_data(f"prompts/{name}.jsonl"), Prompt)
+    rows = PROMPTS.read(public_data(f"prompts/{name}.jsonl"))
     short = [row.prompt for row in rows if teacher().tokenizer.count(row.prompt) <= longest]
     return [task + prompt for prompt in short for task in _CODE_TASKS] if domain == "code" else short
 

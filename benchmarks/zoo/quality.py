@@ -9,13 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import public_data
-from dyemark.files import read_rows
-from dyemark_detectors.grading import Task
+from dyemark_detectors.grading import TASKS
 from dyemark_gateway.actions import qualities
 from tests.rigs.proxy import make_home
 from tests.support import SECRET, write_rows
 
-TASKS = {"maths": (300, 192), "code": (140, 192), "json": (300, 48), "tool": (300, 48)}
+SIZES = {"maths": (300, 192), "code": (140, 192), "json": (300, 48), "tool": (300, 48)}
 """How many, and the most tokens of a reply."""
 
 _THINGS = "city book river planet song film animal company recipe sport tool language".split()  # noqa: SIM905
@@ -26,12 +25,10 @@ _PLACES = "Paris Lima Oslo Cairo Delhi Tokyo Quito Accra Perth Hanoi".split()  #
 def _tasks(kind: str) -> Iterator[dict[str, Any]]:
     chance = random.Random(0)
     if kind == "maths":
-        for one in read_rows(public_data("prompts/maths-test.jsonl"), Task):
+        for one in TASKS.read(public_data("prompts/maths-test.jsonl")):
             yield {"prompt": one.prompt, "answer": one.answer, "expect": "number"}
     if kind == "code":
-        for one in sorted(
-            read_rows(public_data("prompts/code.jsonl"), Task), key=lambda one: len(one.prompt)
-        ):
+        for one in sorted(TASKS.read(public_data("prompts/code.jsonl")), key=lambda one: len(one.prompt)):
             yield {"prompt": f"Complete this Python function.\n{one.prompt}", "expect": "python"}
     while kind == "json":
         shown, asked = chance.sample(_THINGS, 2)
@@ -50,7 +47,7 @@ def _tasks(kind: str) -> Iterator[dict[str, Any]]:
 
 
 def measure(kind: str) -> dict[str, Any]:
-    count, tokens = TASKS[kind]
+    count, tokens = SIZES[kind]
     with tempfile.TemporaryDirectory() as folder:
         path = write_rows(Path(folder) / "tasks.jsonl", islice(_tasks(kind), count))
         return qualities.quality(make_home(Path(folder) / "home", SECRET), path, tokens).model_dump(

@@ -1,20 +1,13 @@
 """Users' files: one place for what an ordinary one is, for the errors of a bad one, and for writing one."""
 
-import json
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TextIO, TypeVar
+from typing import BinaryIO, TextIO
 
-from pydantic import BaseModel, ValidationError
-
-from dyemark.errors import InputError, first_fault
-
-MAX_ROW_CHARACTERS = 16_000_000
-
-Row = TypeVar("Row", bound=BaseModel)
+from dyemark.errors import InputError
 
 
 @contextmanager
@@ -67,34 +60,3 @@ def new_file(path: Path, private: bool = False, replace: bool = False) -> Iterat
 
 def not_text(path: Path) -> InputError:
     return InputError(f"{path}: not UTF-8 text; save it as plain text in UTF-8")
-
-
-def read_rows(path: Path, shape: type[Row]) -> Iterator[Row]:
-    """Stream a JSON Lines file. Blank lines are skipped."""
-    for row in rows_or_errors(path, shape):
-        if isinstance(row, InputError):
-            raise row
-        yield row
-
-
-def rows_or_errors(path: Path, shape: type[Row]) -> Iterator[Row | InputError]:
-    """The same, for a reader that goes on after a bad row."""
-    with open_text(path) as file:
-        for number, line in enumerate(iter(lambda: file.readline(MAX_ROW_CHARACTERS), ""), start=1):
-            try:
-                if len(line) == MAX_ROW_CHARACTERS:
-                    raise InputError(f"{path}:{number}: a row ends at {len(line):,} characters; split it")
-                if line.strip():
-                    yield _parse(line.lstrip("\ufeff"), shape)
-            except ValidationError as error:
-                yield InputError(f"{path}:{number}: {first_fault(error)}")
-            except (ValueError, RecursionError):
-                fields = ", ".join(f'"{n}": "…"' for n, f in shape.model_fields.items() if f.is_required())
-                yield InputError(f"{path}:{number}: not a JSON object; write one a line, as {{{fields}}}")
-
-
-def _parse(line: str, shape: type[Row]) -> Row:
-    row = json.loads(line)
-    if not isinstance(row, dict):
-        raise ValueError
-    return shape.model_validate(row)

@@ -5,12 +5,13 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Engine
 
 from dyemark.endpoints import required
 from dyemark.errors import InputError
-from dyemark.files import open_text
+from dyemark.files import open_text, require_file
 from dyemark.keyring import Keyring, StoredKey, find_key, require_secret
 from dyemark.keys import SECRET_VARIABLE, Key, Secret
 from dyemark.marks import Mark
@@ -20,15 +21,23 @@ from dyemark.store import open_database
 from dyemark.store.commitments import disclosed_keys
 from dyemark.store.keys import list_keys
 from dyemark.store.ledger import have_marked
+from dyemark.yaml_files import MAX_CHARACTERS
 
 HOME_VARIABLE = "DYEMARK_HOME"
 
 
 class Home:
-    def __init__(self, path: Path | None = None, environment: Mapping[str, str] = os.environ) -> None:
+    def __init__(
+        self, path: Path | None = None, environment: Mapping[str, str] = os.environ, keep_models: bool = False
+    ) -> None:
+        """Unless told to `keep_models`, one leaves memory when the work that needed it ends."""
+        self.kept_models: dict[str, Any] | None = {} if keep_models else None
         self.given_secret = environment.get(SECRET_VARIABLE, "")
         """The environment's master secret, which stands in for the file."""
-        self.path = (path or Path(environment.get(HOME_VARIABLE) or ".")).expanduser().absolute()
+        try:
+            self.path = (path or Path(environment.get(HOME_VARIABLE) or ".")).expanduser().absolute()
+        except RuntimeError:
+            raise InputError(f"{HOME_VARIABLE}: its ~ names no user; write the whole path") from None
         self.settings_file = self.path / "dyemark.yaml"
         self.secret_file = self.path / "dyemark.secret"
         self.database_file = self.path / "dyemark.db"
@@ -41,6 +50,7 @@ class Home:
         self.run_folder = self.path / "run"
         self.gateway_file = self.run_folder / "gateway.url"
         """There while `up` runs."""
+        self._read: bytes | None = None
 
     @cached_property
     def settings(self) -> Settings:
@@ -48,13 +58,21 @@ class Home:
             raise InputError(
                 f"{self.path} has no dyemark.yaml; run `dyemark init --model NAME`, or set {HOME_VARIABLE}"
             )
+        self._read = self._settings_text()
         return load_settings(self.settings_file)
 
+    def _settings_text(self) -> bytes:
+        with require_file(self.settings_file), self.settings_file.open("rb") as file:
+            return file.read(4 * MAX_CHARACTERS)
+
     def reread(self) -> "Home":
-        """The same home and connections, under the settings that its file holds now."""
+        """This home while its settings' file is unchanged; else a copy with the same connections."""
+        if self._settings_text() == self._read:
+            return self
         fresh = copy.copy(self)
-        vars(fresh).pop("tokenizer", None)
-        fresh.settings = load_settings(self.settings_file)
+        for stale in "settings", "tokenizer":
+            vars(fresh).pop(stale, None)
+        fresh.settings  # noqa: B018 (refuses an invalid file)
         return fresh
 
     @cached_property
@@ -91,14 +109,20 @@ class Home:
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.model_source)
 
-    def stored_keys(self) -> list[StoredKey]:
-        """Every key, oldest first, once its commitment has shown that this is the right secret."""
-        stored = list_keys(self.database)
+    def stored_keys(self, derivable: bool = True) -> list[StoredKey]:
+        """Oldest first, once their commitments have shown that this is the right secret.
+
+        The `derivable` ones are customers' first keys, which may be very many.
+        """
+        stored = list_keys(self.database, derivable)
         require_secret(self.secret, [key for key in stored if key.role == "house"])
         return stored
 
+    def require_secret(self) -> None:
+        self.stored_keys(derivable=False)
+
     def keyring(self) -> Keyring:
-        return Keyring.of(self.secret, self.stored_keys())
+        return Keyring.of(self.secret, self.stored_keys(derivable=False))
 
     def house_marks(self) -> list[Mark]:
         """What a request gets when no rule matches it."""
@@ -114,7 +138,7 @@ class Home:
 
         Never one that has been disclosed: whoever holds it can plant it.
         """
-        stored, disclosed = self.stored_keys(), disclosed_keys(self.database)
+        stored, disclosed = self.stored_keys(derivable=bool(ids)), disclosed_keys(self.database)
         if known := disclosed.intersection(ids):
             raise InputError(f"key {min(known)} has been disclosed, so it tests no more text; name another")
         specs = [find_key(stored, name).spec for name in dict.fromkeys(ids)]

@@ -1,5 +1,6 @@
 """Values as people read them, on a terminal or a page."""
 
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -11,6 +12,8 @@ _JOINERS = "\u200c\u200d"
 
 def printable(text: str) -> str:
     """One line that can't steer a terminal, or turn the text around it."""
+    if text.isprintable():
+        return text
     return "".join(
         c if c.isprintable() or c in _JOINERS else c.encode("unicode_escape").decode() for c in text
     )
@@ -21,3 +24,13 @@ def chance(result: "Finding | Customer | Passage") -> str:
     if result.log10_p is None:
         return "none"
     return f"{result.p_value:.2g}" if result.p_value else f"1e{result.log10_p:.0f}"
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], if_empty: str) -> Iterator[str]:
+    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    if len(cells) == 1:
+        yield if_empty
+        return
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()

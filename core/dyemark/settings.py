@@ -4,15 +4,17 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any
 
-import yaml
 from pydantic import AfterValidator, Field, IPvAnyNetwork, ValidationError
 
 from dyemark.endpoints import Endpoint, Variable
 from dyemark.errors import InputError, first_fault, first_line
-from dyemark.files import open_text
 from dyemark.marks import Record
 from dyemark.policy import HouseLayers, Layer, Policy
+from dyemark.rows import plainly_named
 from dyemark.suspects import Probing, Suspect
+from dyemark.yaml_files import load_yaml
+
+_CHOICES = "customer_keys", "method", "methods", "provider", "scheme", "style"
 
 
 def _not_litellms(name: str) -> str:
@@ -93,31 +95,21 @@ class Settings(Record):
         return sorted({one.layer for one in layers if one.layer is not None})
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        """YAML would let the last of two equal names win silently."""
-        seen = set()
-        for name, _ in node.value:
-            if str(name.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{name.value} is set twice", problem_mark=name.start_mark)
-            seen.add(str(name.value))
-        return super().construct_mapping(node, deep)
+def plainly_spelled(value: Any, name: str = "") -> Any:
+    """Names, and the words that a field chooses among, read alike in any letter case."""
+    if isinstance(value, dict) and name != "api_keys":
+        return {own: plainly_spelled(one, own) for own, one in plainly_named(value.items()).items()}
+    if isinstance(value, list):
+        return [plainly_spelled(one, name) for one in value]
+    return value.strip().lower() if isinstance(value, str) and name in _CHOICES else value
 
 
 def load_settings(path: Path) -> Settings:
-    with open_text(path) as file:
-        try:
-            fields = yaml.load(file, _Loader)
-        except yaml.MarkedYAMLError as error:
-            line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise InputError(f"{path}:{line}: {error.problem}; correct the YAML") from None
-        except UnicodeDecodeError:
-            raise
-        except (yaml.YAMLError, ValueError) as error:
-            raise InputError(f"{path}: {first_line(error)}; correct the YAML") from None
-    if not isinstance(fields, dict):
+    if not isinstance(fields := load_yaml(path), dict):
         raise InputError(f"{path}: holds no settings; it needs at least a line `model: NAME`")
     try:
-        return Settings.model_validate(fields)
+        return Settings.model_validate(plainly_spelled(fields))
     except ValidationError as error:
         raise InputError(f"{path}: {first_fault(error)}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: {first_line(error)}") from None

@@ -11,8 +11,10 @@ from typing import Annotated, Literal, TextIO
 
 from pydantic import AwareDatetime, BaseModel, BeforeValidator, ConfigDict
 
-from dyemark.files import not_text, open_text, read_rows
+from dyemark.dialogues import as_exchange
+from dyemark.files import not_text, open_text
 from dyemark.marks import Record
+from dyemark.rows import Layout
 
 PIECE_CHARACTERS = 16_000
 """Text is read and tokenized in pieces of about this size, which bounds memory."""
@@ -34,6 +36,8 @@ class Exchange(BaseModel):
     prompt: Text
     reply: Text
 
+
+EXCHANGES = Layout(Exchange, as_exchange)
 
 Transcript = Iterable[Exchange]
 """Can be iterated more than once."""
@@ -85,12 +89,10 @@ def tidy(text: str) -> str:
 
 @dataclass(frozen=True)
 class TranscriptFile:
-    """JSON Lines with `prompt` and `reply`."""
-
     path: Path
 
     def __iter__(self) -> Iterator[Exchange]:
-        return read_rows(self.path, Exchange)
+        return EXCHANGES.read(self.path)
 
 
 @dataclass(frozen=True)

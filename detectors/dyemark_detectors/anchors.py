@@ -7,6 +7,7 @@ from sqlalchemy import Engine
 
 from dyemark.errors import InputError
 from dyemark.progress import Progress
+from dyemark.rows import holds_rows
 from dyemark.store.anchors import add_anchor_reply, find_anchor_replies
 from dyemark.transcripts import TranscriptFile, tidy
 
@@ -17,10 +18,10 @@ TEMPERATURE = 0.8
 def anchor_replies(
     anchors: Sequence[str], prompts: Sequence[str], database: Engine, progress: Progress
 ) -> list[list[str]]:
-    """For each prompt, each anchor's reply. An anchor is a model, or a `.jsonl` transcript."""
+    """For each prompt, each anchor's reply. An anchor is a model, or a transcript."""
     columns = [
         _stored(Path(anchor), prompts)
-        if anchor.lower().endswith(".jsonl")
+        if holds_rows(Path(anchor))
         else _generated(anchor, prompts, database, progress)
         for anchor in anchors
     ]

@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
+from dyemark.dialogues import as_task
+from dyemark.rows import Layout
 from dyemark.transcripts import Text
 
 _NUMBER = re.compile(r"-?\d[\d,]*(?:\.\d+)?")
@@ -22,6 +24,9 @@ class Task(BaseModel):
     answer: Text = ""
     expect: Literal["number", "text", "json", "tool", "python"] | None = None
     """For `tool`, the answer is the tool's name."""
+
+
+TASKS = Layout(Task, as_task)
 
 
 def _inner(reply: str) -> str:

@@ -1,6 +1,6 @@
 """Our unmarked model, as what it expects each next token to be."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, lru_cache
@@ -33,15 +33,16 @@ class Reference(Protocol):
 
 
 class LocalReference:
-    def __init__(self, name: str, tokenizer: Tokenizer) -> None:
-        self.name = name
-        self._tokenizer = tokenizer
+    def __init__(
+        self, name: str, tokenizer: Tokenizer, load: "Callable[[str], CausalModel] | None" = None
+    ) -> None:
+        self.name, self._tokenizer, self._load = name, tokenizer, load
 
     @cached_property
     def model(self) -> "CausalModel":
         from dyemark.models.causal import shared
 
-        return shared(self._tokenizer.source)
+        return (self._load or shared)(self._tokenizer.source)
 
     def top_logprobs(self, tokens: list[int]) -> Top:
         return self.model.top_logprobs(tokens, TOP)

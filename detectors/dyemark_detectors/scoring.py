@@ -44,11 +44,6 @@ class Score:
         return Score(self.z, min(0.0, self.log10_p + math.log10(tests)))
 
 
-def least(scores: Sequence[Score]) -> int:
-    """Where the strongest is."""
-    return min(range(len(scores)), key=scores.__getitem__)
-
-
 def score(weights: Sequence[Weights], keys: Sequence[Key]) -> Score:
     """Pool the layers, each under its own key, and take one tail."""
     return score_each(weights, [keys])[0]

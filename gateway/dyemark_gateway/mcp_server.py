@@ -7,16 +7,17 @@ from typing import Annotated, Any, Literal
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp_types import ToolAnnotations
-from pydantic import Field, ValidationError
+from pydantic import Field
 
-from dyemark.errors import DyemarkError, InputError, first_fault
+from dyemark.errors import DyemarkError, InputError
 from dyemark.findings import Finding
 from dyemark.home import Home
 from dyemark.store.findings import get_finding, list_findings
 from dyemark.suspects import Name, Suspect
 from dyemark_gateway.actions import probes, reports, suspects, texts
 from dyemark_gateway.actions.cases import Dossier
-from dyemark_gateway.cli.output import describe
+from dyemark_gateway.describing import describe
+from dyemark_gateway.failures import explaining
 
 UNTRUSTED = "untrusted_data"
 
@@ -47,11 +48,12 @@ def _brief(finding: Finding) -> Document:
 
 class _Reading:
     def __init__(self, home: Home) -> None:
-        self._first = home
+        self._last = home
 
     @property
     def _home(self) -> Home:
-        return self._first.reread()
+        self._last = self._last.reread()
+        return self._last
 
     def list_suspects(self) -> Document:
         """The endpoints that we probe."""
@@ -134,17 +136,16 @@ def _explained(tool: Callable[..., Document]) -> Callable[..., Document]:
     @functools.wraps(tool)
     def call(**arguments: Any) -> Document:
         try:
-            return tool(**arguments)
-        except (DyemarkError, ValidationError) as error:
-            raise ToolError(
-                first_fault(error) if isinstance(error, ValidationError) else str(error)
-            ) from None
+            with explaining():
+                return tool(**arguments)
+        except DyemarkError as error:
+            raise ToolError(str(error)) from None
 
     return call
 
 
 def create_server(home: Home, admin: bool) -> MCPServer:
-    home.stored_keys()  # A wrong home shows now, and its connections serve every call.
+    home.require_secret()  # A wrong home shows now, and its connections serve every call.
     server, tools = MCPServer("dyemark", instructions=_INSTRUCTIONS, log_level="WARNING"), _Acting(home)
     for kind in (_Reading, _Acting) if admin else (_Reading,):
         hints = ToolAnnotations(read_only_hint=kind is _Reading, destructive_hint=False)

@@ -1,8 +1,4 @@
-"""The watcher: any number of workers that start due rounds, and take them as DBOS workflows.
-
-DBOS queues a round, hands it to one worker, and resumes it when that worker restarts. What a round has done
-is in our own tables, so that any worker can go on with it when its first one never comes back.
-"""
+"""The watcher: any number of workers that start due rounds, and see that some worker takes each."""
 
 import hashlib
 import logging
@@ -14,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import timedelta
 from itertools import count
 
-from dbos import DBOS, DBOSPortableJSONSerializer, SetWorkflowID
+from dbos import DBOS, SetWorkflowID
 from filelock import FileLock, Timeout
 
 from dyemark.errors import DyemarkError, first_line
@@ -25,54 +21,20 @@ from dyemark.store import rounds as store
 from dyemark.store.heartbeats import beat, forget_workers, list_heartbeats
 from dyemark.store.suspects import adopt_suspects, list_suspects
 from dyemark_detectors.watcher import agenda
-from dyemark_gateway.actions import gateways, rounds
+from dyemark_gateway import workflows
+from dyemark_gateway.actions import gateways
 
 TICK_SECONDS = 1.0
 
-_QUEUE = "rounds"
-_VERSION = "1"
-"""DBOS resumes a workflow only under the version that began it. Raise it when the workflows' steps change."""
 _HISTORY = timedelta(days=7)
 
 log = logging.getLogger(__name__)
-
-_worker: "Worker"
-
-
-@DBOS.step()
-def _take(round_id: str, attempt: int, part: str) -> None:
-    home = _worker.home
-    round = store.get_round(home.database, round_id)
-    if round.attempt != attempt or round.finished_at:
-        return
-    if part == "finish":
-        store.finish_round(home.database, round_id, attempt)
-    elif round.cause != "pulse":
-        rounds.take_part(home, round, part)
-    elif part == rounds.PARTS[0]:
-        rounds.take_pulse(home, round)
-
-
-@DBOS.workflow(name="round")
-def _round(round_id: str, attempt: int) -> None:
-    for part in (*rounds.PARTS, "finish"):
-        _take(round_id, attempt, part)
-
-
-@DBOS.step()
-def _examine_gateway() -> None:
-    gateways.record_health(_worker.home)
-
-
-@DBOS.workflow(name="doctor")
-def _doctor() -> None:
-    _examine_gateway()
 
 
 class Worker:
     def __init__(self, home: Home, name: str) -> None:
         self.home, self.name = home, name
-        self._settings_version: bytes | None = None
+        self._settings_fault = ""
         self._begun: dict[tuple[str, str], str] = {}
         """What this worker knows to have been started: the latest of each kind."""
         self._steady_since: float | None = None
@@ -117,7 +79,7 @@ class Worker:
 
     def _examine(self, name: str) -> None:
         with SetWorkflowID(name):
-            DBOS.enqueue_workflow("doctor", _doctor)
+            DBOS.enqueue_workflow(workflows.DOCTOR, workflows.doctor)
 
     def _tidy(self, _: str) -> None:
         forget_workers(self.home.database, now() - _HISTORY)
@@ -132,16 +94,15 @@ class Worker:
 
     def _reload(self) -> None:
         """While dyemark.yaml is invalid, the last settings stand."""
-        with suppress(OSError):
-            if (version := self.home.settings_file.read_bytes()) != self._settings_version:
-                try:
-                    fresh = self.home.reread()
-                    for suspect in adopt_suspects(fresh.database, fresh.settings.suspects):
-                        log.warning("watcher: took %s from dyemark.yaml", suspect.name)
-                    self.home = fresh
-                except DyemarkError as error:
-                    log.error("watcher: %s", error)
-                self._settings_version = version
+        try:
+            if (fresh := self.home.reread()) is not self.home:
+                for suspect in adopt_suspects(fresh.database, fresh.settings.suspects):
+                    log.warning("watcher: took %s from dyemark.yaml", suspect.name)
+            self.home, self._settings_fault = fresh, ""
+        except DyemarkError as error:
+            if self._settings_fault != str(error):
+                log.error("watcher: %s", error)
+            self._settings_fault = str(error)
 
     def _dispatch(self, waiting: list[Round]) -> None:
         if not waiting:
@@ -161,7 +122,7 @@ class Worker:
         for name, round in names.items():
             if (flow := known.get(name)) is None:
                 with SetWorkflowID(name):
-                    DBOS.enqueue_workflow(_QUEUE, _round, round.id, round.attempt)
+                    DBOS.enqueue_workflow(workflows.ROUNDS, workflows.take_round, round.id, round.attempt)
             elif flow.status == "PENDING" and flow.executor_id not in alive and sure:
                 DBOS.cancel_workflow(name)
             elif (
@@ -185,38 +146,15 @@ def _name(home: Home, stack: ExitStack) -> str:
 @contextmanager
 def working(home: Home) -> Iterator[Worker]:
     """One worker, in threads of this process. A round that is cut off goes on later, or elsewhere."""
-    global _worker
-    home.stored_keys()  # refuses a wrong secret
+    home.require_secret()
     adopt_suspects(home.database, home.settings.suspects)
-    url = home.database.url
     with ExitStack() as stack:
-        _worker = Worker(home, _name(home, stack))
-        on_disk = url.get_backend_name() == "sqlite"
-        DBOS(
-            config={
-                "name": "dyemark",
-                "system_database_url": f"sqlite:///{home.watcher_file}"
-                if on_disk
-                else url.render_as_string(False),
-                "application_version": _VERSION,
-                "executor_id": _worker.name,
-                "serializer": DBOSPortableJSONSerializer(),  # The default would unpickle the database.
-                "sys_db_pool_size": 8,
-                "use_listen_notify": False,
-                "log_level": "ERROR",
-            }
-        )
-        stack.callback(DBOS.destroy)
-        beat(home.database, "worker", _worker.name)
-        DBOS.launch()
-        DBOS.register_queue(
-            _QUEUE, worker_concurrency=home.settings.watcher.rounds, polling_interval_sec=0.25
-        )
-        DBOS.register_queue("doctor")  # so that no suspect can hold it up
-        ticker = threading.Thread(
-            target=_worker.run, args=(stop := threading.Event(),), name="watcher", daemon=True
-        )
+        worker = Worker(home, _name(home, stack))
+        beat(home.database, "worker", worker.name)
+        stack.enter_context(workflows.running(lambda: worker.home, worker.name))
+        stop = threading.Event()
+        ticker = threading.Thread(target=worker.run, args=(stop,), name="watcher", daemon=True)
         ticker.start()
         stack.callback(ticker.join, 5)
         stack.callback(stop.set)
-        yield _worker
+        yield worker

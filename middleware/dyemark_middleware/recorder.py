@@ -67,6 +67,11 @@ class Recorder:
     def gauge(self, name: str, labels: tuple[str, ...], value: float) -> None:
         self._gauges[name, labels] = float(value)
 
+    def flush(self) -> None:
+        """For a caller that starts no threads. What the database can't take waits in the spool."""
+        self._write()
+        self._shipping.run()
+
     def _write(self) -> None:
         with self._lock:
             while self._served:

@@ -9,7 +9,7 @@ from sqlalchemy.exc import OperationalError
 from dyemark.errors import DyemarkError
 from dyemark.home import Home
 from dyemark.keyring import Keyring, require_secret
-from dyemark.settings import Settings, load_settings
+from dyemark.settings import Settings
 from dyemark.store import upgrade
 from dyemark.store.keys import keys_version, list_keys
 from dyemark_middleware.chores import Chore
@@ -26,7 +26,6 @@ class Reloader:
     def __init__(self, home: Home, database: Engine, spool: Spool, recorder: Recorder) -> None:
         """A missing or wrong secret stops start-up here."""
         self._home, self._database, self._spool, self._recorder = home, database, spool, recorder
-        self._text: bytes | None = None
         self._version: tuple[int, ...] | None = None
         self._lock = threading.Lock()
         try:
@@ -44,17 +43,25 @@ class Reloader:
 
     def start(self) -> None:
         Chore("apply dyemark.yaml, so the last valid policy stands", self._reload_policy).every(POLL_SECONDS)
-        Chore("read the keys", lambda: self._replace(keyring=self._changed_keyring())).every(POLL_SECONDS)
+        Chore("read the keys", self._reload_keys).every(POLL_SECONDS)
+
+    def refresh(self) -> None:
+        """For a caller that starts no threads."""
+        self._reload_policy()
+        self._reload_keys()
 
     def _reload_policy(self) -> None:
-        valid, file = False, self._home.settings_file
+        valid = False
         try:
-            if (text := file.read_bytes()) != self._text:
-                self._replace(settings=load_settings(file))
-                self._text = text
+            if (fresh := self._home.reread()) is not self._home:
+                self._replace(settings=fresh.settings)
+                self._home = fresh
             valid = True
         finally:
             self._recorder.gauge("policy_valid", (), valid)
+
+    def _reload_keys(self) -> None:
+        self._replace(keyring=self._changed_keyring())
 
     def _changed_keyring(self) -> Keyring | None:
         if self._version is None:

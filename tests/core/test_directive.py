@@ -17,6 +17,16 @@ def test_marks_come_back_and_an_empty_list_differs_from_no_directive():
     assert directive.unseal(SECRET, directive.seal(SECRET, [])) == ()
 
 
+@given(
+    st.lists(
+        st.tuples(st.text(max_size=40), st.sampled_from(["words", "kgw"]), st.floats(0.01, 100)), max_size=4
+    )
+)
+def test_any_marks_come_back(layers):
+    marks = tuple(Mark(key=make_key(name, scheme).spec, delta=delta) for name, scheme, delta in layers)
+    assert directive.unseal(SECRET, directive.seal(SECRET, marks)) == marks
+
+
 def test_it_can_be_neither_read_nor_opened_without_the_secret():
     assert b"house-a" not in base64.urlsafe_b64decode(SEALED.removeprefix(directive.PREFIX))
     assert directive.unseal(Secret.generate(), SEALED) is None

@@ -1,8 +1,13 @@
+import json
+
 import pytest
+import yaml
+from hypothesis import given
+from hypothesis import strategies as st
 
 from dyemark.errors import InputError
 from dyemark.policy import Layer
-from dyemark.settings import load_settings
+from dyemark.settings import Settings, load_settings
 
 
 def load(tmp_path, text):
@@ -31,6 +36,9 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
         ("model: [", "correct the YAML"),
         ("model: \0", "correct the YAML"),
         ("model: a\nmodel: b", ":2: model is set twice"),
+        ("model: a\nModel: b", "model is set twice"),
+        ("model: m\npolicy:\n\tmode: off", ":3: a tab indents this line"),
+        ("model: m\nmarks: &a [*a]", "past 20 levels or 500,000 values"),
         ("marks: [{delta: 1}]", "model: this field is missing"),
         ("model: m\nmraks: []", "mraks: unknown field"),
         ("model: m\nmarks: []", "marks: "),
@@ -66,3 +74,40 @@ def test_an_engine_is_given_every_steered_layer_whatever_the_mode(tmp_path):
     one, other = (f"{{scheme: steering, weights: w, layer: {n}, coordinates: 64, delta: 1}}" for n in (4, 0))
     text = f"model: m\nmarks: [{one}]\npolicy: {{mode: shadow, rules: [{{team: t, customer_mark: {other}}}]}}"
     assert load(tmp_path, text).steered_layers == [0, 4]
+
+
+def test_letter_case_and_aliases_change_nothing_but_names_and_variables_keep_theirs(tmp_path):
+    plain = (
+        "model: Our/M\nmarks: [{scheme: kgw}]\npolicy: {customer_keys: all, customer_mark: {scheme: kgw}}\n"
+    )
+    typed = "Model: Our/M\nMARKS: [&one {Scheme: KGW}]\nPolicy: {Customer-Keys: All, customer mark: *one}\n"
+    more = "control: {api_keys: {RIVAL_KEY: rival.example}}"
+    assert (settings := load(tmp_path, typed + more)) == load(tmp_path, plain + more)
+    assert (settings.model, [*settings.control.api_keys]) == ("Our/M", ["RIVAL_KEY"])
+
+
+LAYERS = st.builds(Layer, scheme=st.sampled_from(["words", "kgw"]), delta=st.floats(0.01, 100))
+NAMES = st.sampled_from([*Settings.model_fields, "scheme", "mode", "rules", "name", "url", "api_keys", "<<"])
+
+
+@given(st.text(st.characters(exclude_categories=["Cs"]), min_size=1), LAYERS, st.integers(0, 100))
+def test_any_settings_come_back_as_they_were_written(tmp_path_factory, model, layer, share):
+    settings = Settings(model=model, marks=[layer], policy={"mode": f"{share}%"})
+    assert load(tmp_path_factory.getbasetemp(), yaml.safe_dump(settings.model_dump(mode="json"))) == settings
+
+
+@given(
+    st.dictionaries(
+        NAMES,
+        st.recursive(
+            st.none() | st.booleans() | st.floats() | st.integers() | st.text(),
+            lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner, max_size=3),
+        ),
+    ).map(lambda fields: json.dumps({"model": "m"} | fields))
+    | st.lists(NAMES | st.sampled_from([*":-&*![]{}?\n\t", ": ", "!!int ", "!!set ", "!!bool "])).map("".join)
+)
+def test_any_file_gives_settings_or_one_line_that_names_it(tmp_path_factory, text):
+    try:
+        assert load(tmp_path_factory.getbasetemp(), text).model
+    except InputError as error:
+        assert "dyemark.yaml" in str(error) and "\n" not in str(error)

@@ -13,7 +13,7 @@ from dyemark.store import open_database
 from dyemark.store.findings import acknowledge, add_finding, list_standings
 from dyemark.store.looks import start_look
 from dyemark.store.rounds import start_round
-from dyemark.store.suspects import add_suspect, list_suspects, set_state
+from dyemark.store.suspects import add_suspects, list_suspects, set_state
 from dyemark.store.tables import metadata
 from dyemark.suspects import Probing, Suspect
 from dyemark_detectors.watcher.agenda import draft, due
@@ -53,7 +53,7 @@ MONDAY = datetime(2030, 1, 7, tzinfo=UTC)
 
 
 def test_rounds_at_once_never_overspend_the_reserve_which_comes_back_after_a_year(database):
-    add_suspect(database, RIVAL)
+    add_suspects(database, [RIVAL])
 
     def start(days, suspect=RIVAL):
         wanted = draft(suspect, "hand", Probing(), started_at=MONDAY + timedelta(days=days))
@@ -67,7 +67,7 @@ def test_rounds_at_once_never_overspend_the_reserve_which_comes_back_after_a_yea
         for name, model in (("renamed", "m"), ("rival", "new"), ("other", "n"))
     ]
     for suspect in others:
-        add_suspect(database, suspect)
+        add_suspects(database, [suspect])
     assert [bool(start(0, suspect)) for suspect in others] == [False, False, True]
     assert start(366)
 
@@ -76,7 +76,7 @@ def test_rounds_at_once_never_overspend_the_reserve_which_comes_back_after_a_yea
     "schedules", [["daily"], ["0 0 1 1 *", "monthly", "0 9 * * 1-5", "0 0 1,2 * *", "weekly"]]
 )
 def test_the_scheduled_budget_lasts_the_year_under_any_schedule_and_any_change_of_it(tmp_path, schedules):
-    add_suspect(database := open_database(tmp_path / "db"), RIVAL)
+    add_suspects(database := open_database(tmp_path / "db"), [RIVAL])
     [one], started = list_suspects(database), []
     for day in range(430):
         suspect = RIVAL.model_copy(update={"schedule": schedules[day // 40 % len(schedules)]})
@@ -93,7 +93,7 @@ def test_the_scheduled_budget_lasts_the_year_under_any_schedule_and_any_change_o
 
 
 def test_a_round_is_started_once_and_its_looks_stay_within_its_share(database):
-    add_suspect(database, RIVAL)
+    add_suspects(database, [RIVAL])
     [wanted] = due(list_suspects(database)[0], Probing(), 0, MONDAY)
     [round] = filter(None, at_once(lambda _: start_round(database, RIVAL, wanted), range(8)))
 
@@ -106,7 +106,7 @@ def test_a_round_is_started_once_and_its_looks_stay_within_its_share(database):
 
 
 def test_an_alert_lasts_until_it_is_acknowledged_and_a_repeat_is_no_news(database):
-    add_suspect(database, RIVAL)
+    add_suspects(database, [RIVAL])
 
     def find(verdict):
         fields = {
@@ -136,5 +136,5 @@ def test_an_alert_lasts_until_it_is_acknowledged_and_a_repeat_is_no_news(databas
     assert alerting() == again
     acknowledge(database, again, "")
     set_state(database, "rival", "removed")
-    add_suspect(database, Suspect(name="rival", model="another"))
+    add_suspects(database, [Suspect(name="rival", model="another")])
     assert find("detected") == alerting()

@@ -13,7 +13,8 @@ from dyemark.findings import Comparison, Finding, Likeness, Rank
 from dyemark.store.findings import add_finding
 from dyemark.suspects import Probing, Suspect
 from dyemark_gateway.actions import probes, reports, suspects, texts
-from dyemark_gateway.cli.output import describe, show
+from dyemark_gateway.cli.output import show
+from dyemark_gateway.describing import describe
 from tests.rigs.api import LOOPBACK, caller
 from tests.rigs.programs import from_debian
 from tests.rigs.proxy import change_settings

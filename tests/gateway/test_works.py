@@ -11,7 +11,7 @@ from dyemark_detectors.works.excerpts import cut
 from dyemark_detectors.works.reader import Reader
 from dyemark_gateway.actions import probes, reports, suspects, works
 from dyemark_gateway.actions.verifications import verify
-from dyemark_gateway.cli.output import describe
+from dyemark_gateway.describing import describe
 from tests.rigs.books import PARAGRAPHS, made_up, reciter
 from tests.rigs.proxy import change_settings, make_home
 from tests.support import SECRET, SMALL_MODEL, load, write_rows

@@ -24,9 +24,9 @@ TENANTS = {
 }
 
 
-def make_home(folder, secret, layers=(), **settings):
+def make_home(folder, secret, layers=(), model=MODEL, **settings):
     homes.init(
-        Home(folder, {"DYEMARK_SECRET": secret.material.hex()}), MODEL, layers or [Layer()], **settings
+        Home(folder, {"DYEMARK_SECRET": secret.material.hex()}), model, layers or [Layer()], **settings
     )
     (folder / "dyemark.secret").write_text(secret.material.hex())
     return Home(folder, {})

@@ -10,6 +10,8 @@ from sqlalchemy.exc import ArgumentError, DatabaseError, OperationalError
 from dyemark.errors import InputError, first_line
 
 MIGRATIONS = Path(__file__).parent / "migrations"
+LOCK_SECONDS = 30
+"""How long a writer waits for another, on SQLite."""
 
 _WRITE_LOCK = int.from_bytes(b"dyemark")
 
@@ -20,7 +22,7 @@ def connect(place: Path | str) -> Engine:
         return _postgresql(place)
     engine = create_engine(
         URL.create("sqlite", database=str(place)),
-        connect_args={"timeout": 30, "isolation_level": None},
+        connect_args={"timeout": LOCK_SECONDS, "isolation_level": None},
         hide_parameters=True,
     )
     event.listen(engine, "connect", _configure)

@@ -41,9 +41,11 @@ def change_keys(
             connection.execute(live.values(retired_at=key.retired_at or now()))
 
 
-def list_keys(database: Engine, derivable: bool = True) -> list[StoredKey]:
+def list_keys(
+    database: Engine, derivable: bool = True, limit: int | None = None, offset: int = 0
+) -> list[StoredKey]:
     """Oldest first."""
-    query = select(keys).order_by("created_at", "id")
+    query = select(keys).order_by("created_at", "id").limit(limit).offset(offset)
     with database.connect() as connection:
         rows = connection.execute(query if derivable else query.where(_UNDERIVABLE))
         return [StoredKey(**row) for row in rows.mappings()]

@@ -47,17 +47,24 @@ def add_entries(
         )
 
 
-def list_entries(database: Engine, customer: str | None = None, key: str | None = None) -> list[Entry]:
+def list_entries(
+    database: Engine,
+    customer: str | None = None,
+    key: str | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[Entry]:
     wanted = {name: value for name, value in (("customer", customer), ("key", key)) if value is not None}
-    query = select(ledger).filter_by(**wanted).order_by(*ledger.primary_key)
+    query = select(ledger).filter_by(**wanted).order_by(*ledger.primary_key).limit(limit).offset(offset)
     with database.connect() as connection:
         return [Entry(**row) for row in connection.execute(query).mappings()]
 
 
 def have_marked(database: Engine, keys: Sequence[str]) -> set[str]:
-    query = select(ledger.c.key).where(ledger.c.key.in_(keys), ledger.c.delta > 0).distinct()
+    """One row of each is enough, where a house key has millions."""
+    marked = select(ledger.c.key).where(ledger.c.delta > 0).limit(1)
     with database.connect() as connection:
-        return set(connection.scalars(query))
+        return {key for key in keys if connection.scalar(marked.filter_by(key=key))}
 
 
 def served_under(database: Engine, key: str) -> tuple[datetime, datetime, int] | None:

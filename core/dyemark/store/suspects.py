@@ -21,14 +21,22 @@ def endpoint(suspect: Suspect) -> str:
     return f"{suspect.url or ''} {suspect.model}"
 
 
-def _require_new(connection: Connection, suspect: Suspect, replacing: bool = False) -> None:
-    for other in (one.suspect for one in _present(connection)):
-        if other.name == suspect.name:
-            if not replacing:
-                raise InputError(f"there is already a suspect {suspect.name}; choose another name")
-        elif endpoint(other) == endpoint(suspect) and NEVER not in (other.schedule, suspect.schedule):
+def _require_new(connection: Connection, added: Sequence[Suspect], replacing: bool = False) -> None:
+    """Each name is one suspect's, and each endpoint has one schedule."""
+    query = select(suspects.c.name, suspects.c.endpoint, suspects.c.suspect["schedule"].as_string())
+    known = connection.execute(query.where(_PRESENT)).all()
+    taken = {row[0] for row in known}
+    changed = {suspect.name for suspect in added} if replacing else set()
+    watchers = {place: name for name, place, schedule in known if schedule != NEVER and name not in changed}
+    for suspect in added:
+        if suspect.name in taken and not replacing:
+            raise InputError(f"there is already a suspect {suspect.name}; choose another name")
+        taken.add(suspect.name)
+        if suspect.schedule == NEVER:
+            continue
+        if (other := watchers.setdefault(endpoint(suspect), suspect.name)) != suspect.name:
             raise InputError(
-                f"{suspect.name}: {other.name} watches that endpoint already; give one the schedule never"
+                f"{suspect.name}: {other} watches that endpoint already; give one the schedule never"
             )
 
 
@@ -46,30 +54,33 @@ def _write(connection: Connection, suspect: Suspect, source: Source) -> None:
 
 def require_new(database: Engine, suspect: Suspect) -> None:
     with database.connect() as connection:
-        _require_new(connection, suspect)
+        _require_new(connection, [suspect])
 
 
-def add_suspect(database: Engine, suspect: Suspect, source: Source = "cli") -> None:
+def add_suspects(database: Engine, added: Sequence[Suspect], source: Source = "cli") -> None:
+    """All of them, or none."""
     with writing(database).begin() as connection:
-        _require_new(connection, suspect)
-        _write(connection, suspect, source)
+        _require_new(connection, added)
+        for suspect in added:
+            _write(connection, suspect, source)
 
 
 def adopt_suspects(database: Engine, listed: Sequence[Suspect], only_new: bool = False) -> list[Suspect]:
     """Make the suspects that came from the settings those that are `listed`. Returns the new and changed."""
-    if {one.suspect for one in list_suspects(database) if one.source == "settings"} == {*listed}:
-        return []
+    with database.connect() as connection:
+        if {one.suspect for one in _present(connection, source="settings")} == {*listed}:
+            return []
     with writing(database).begin() as connection:
-        known = {one.suspect.name: one.suspect for one in _present(connection) if one.source == "settings"}
+        known = {one.suspect.name: one.suspect for one in _present(connection, source="settings")}
         if only_new:
             taken = set(connection.scalars(select(suspects.c.name)))
             listed = [*known.values(), *(suspect for suspect in listed if suspect.name not in taken)]
         for name in known.keys() - {suspect.name for suspect in listed}:
             _set_state(connection, name, "removed")
-        for suspect in (changed := [one for one in listed if known.get(one.name) != one]):
-            _write(connection, suspect, "settings")
+        changed = [one for one in listed if known.get(one.name) != one]
+        _require_new(connection, changed, replacing=True)
         for suspect in changed:
-            _require_new(connection, suspect, replacing=True)
+            _write(connection, suspect, "settings")
     return changed
 
 

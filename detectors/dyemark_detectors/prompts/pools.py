@@ -9,8 +9,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, Field, FiniteFloat, TypeAdapter
 
+from dyemark.dialogues import as_prompt
 from dyemark.errors import InputError
-from dyemark.files import read_rows
+from dyemark.rows import Layout
 from dyemark.transcripts import Text
 
 PLANNER_VERSION = 1
@@ -23,13 +24,16 @@ class Prompt(BaseModel):
     priority: float = Field(0.0, allow_inf_nan=False)
 
 
+PROMPTS = Layout(Prompt, as_prompt)
+
+
 @dataclass(frozen=True)
 class Pool:
     prompts: tuple[Prompt, ...]
 
     @classmethod
     def read(cls, path: Path = SHIPPED) -> "Pool":
-        distinct = {row.prompt: row for row in read_rows(path, Prompt) if row.prompt.strip()}
+        distinct = {row.prompt: row for row in PROMPTS.read(path) if row.prompt.strip()}
         if not distinct:
             raise InputError(f'{path}: holds no prompt; write one a line, as {{"prompt": "…"}}')
         return cls(tuple(distinct.values()))

@@ -1,6 +1,5 @@
 """The classifiers that `fit` trains, on disk. skops loads only types that it trusts, and runs no code."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import skops.io
 
 from dyemark.errors import InputError, first_line
+from dyemark.files import new_file
 from dyemark_detectors.signatures.recognition import Recogniser
 
 FORMAT = 1
@@ -27,14 +27,8 @@ class Classifiers:
 
     def save(self, path: Path) -> None:
         fields = vars(self) | {"format": FORMAT, "recogniser": self.recogniser._asdict()}
-        draft = path.with_suffix(f".{os.getpid()}.partial")
-        try:
-            draft.touch(mode=0o600)  # The MLP has learned what the keys do.
-            skops.io.dump(fields, draft)
-            draft.replace(path)
-        except OSError as error:
-            draft.unlink(missing_ok=True)
-            raise InputError(f"{path}: {error.strerror}; make the home writable") from None
+        with new_file(path, private=True, replace=True) as file:  # The MLP has learned what the keys do.
+            file.write(skops.io.dumps(fields))
 
     @classmethod
     def load(cls, path: Path) -> "Classifiers":

@@ -42,7 +42,6 @@ def unmarked_samples(model: CausalModel, prompts: Sequence[str], progress: Progr
 
 class Trial(NamedTuple):
     layer: Layer
-    kl: float
     z: float
     """Expected of a text of `TEXT_TOKENS` tokens whose prompt is unknown."""
 
@@ -125,8 +124,8 @@ class Tuner:
         return float(TEXT_TOKENS * signal / np.sqrt(tokens * TEXT_TOKENS * (noise + TEXT_TOKENS * bias)))
 
     def trial(self, start: Layer, budget: float) -> Trial:
-        [layer], cost = self.meet([start], budget, SEARCH_REPLIES)
-        return Trial(layer, cost, self._power(layer))
+        [layer], _ = self.meet([start], budget, SEARCH_REPLIES)
+        return Trial(layer, self._power(layer))
 
     def search(self, budget: float, progress: Progress = silent) -> list[Trial]:
         """The best first. Layers are tried with a dense vector, then sparser ones at the best layer."""

@@ -13,7 +13,8 @@ from markdown_it import MarkdownIt
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from dyemark.errors import InputError, first_line
-from dyemark.files import not_text, open_text, require_file, rows_or_errors
+from dyemark.files import not_text, open_text, require_file
+from dyemark.rows import Layout, holds_rows
 from dyemark.transcripts import Text
 from dyemark_detectors.works.archives import MAX_BYTES, open_archive, spine
 from dyemark_detectors.works.cleaning import CONTROL, body, unwrap, without_running_heads
@@ -148,7 +149,9 @@ def reading(path: Path) -> Iterator[None]:
 
 def read_text(path: Path) -> str:
     if (reader := _READERS.get(path.suffix.lower())) is None:
-        raise InputError(f"{path}: not a known format; give .txt, .md, .html, .epub, .docx, .pdf or .jsonl")
+        raise InputError(
+            f"{path}: not a known format; give .txt, .md, .html, .epub, .docx, .pdf, .jsonl, .json or .csv"
+        )
     with reading(path):
         paragraphs = reader(path)
     if sum(map(len, paragraphs)) > MAX_CHARACTERS:
@@ -157,13 +160,13 @@ def read_text(path: Path) -> str:
 
 
 def documents(path: Path, name: str) -> Iterator[Document | InputError]:
-    """A file's works: one, or one for each row of JSON Lines. A bad row is yielded as its error."""
+    """A file's works: one, or one for each of its rows. A bad row is yielded as its error."""
     try:
-        if path.suffix.lower() not in (".jsonl", ".ndjson"):
+        if not holds_rows(path):
             yield Document(name, read_text(path))
             return
         number = 0
-        for number, row in enumerate(rows_or_errors(path, _Row), start=1):
+        for number, row in enumerate(Layout(_Row).rows_or_errors(path), start=1):
             yield (
                 row
                 if isinstance(row, InputError)

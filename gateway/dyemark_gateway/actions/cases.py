@@ -82,7 +82,7 @@ class Dossier:
         if finding.origin in ("check", "drill"):
             return f"a {finding.origin} stores no text"
         if finding.origin == "audit" and not self._audited:
-            return "the audited file has moved or changed; name it with --transcript"
+            return "the audited rows are in no file, or it has moved or changed; name it with --transcript"
         if not finding.tokens or (finding.calibrated and not case.keys):
             return "no text was tested" if not finding.tokens else "nobody is named"
         specs = {key.spec.tokenizer for key in case.keys if not isinstance(key.spec, SealSpec)}

@@ -4,24 +4,18 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from pydantic import AliasChoices, Field
-
 from dyemark.errors import InputError
-from dyemark.files import read_rows
 from dyemark.home import Home
 from dyemark.keyring import find_key
 from dyemark.keys import Key
 from dyemark.marks import Record
 from dyemark.progress import Progress, silent
-from dyemark.transcripts import Exchange, Text, TextFile
+from dyemark.rows import holds_rows
+from dyemark.transcripts import Exchange, TextFile, TranscriptFile
 from dyemark_detectors.windows import text_tokens
 from dyemark_gateway.actions import engines, keys, methods
 
 _OPENING_WORDS = 12
-
-
-class Answer(Exchange):
-    reply: Text = Field(validation_alias=AliasChoices("reply", "answer"))
 
 
 class Fit(Record):
@@ -38,9 +32,9 @@ class Fit(Record):
 
 
 def human_text(path: Path) -> Iterator[Exchange]:
-    """Rows of JSON Lines; or in plain text, each paragraph as the continuation of its first words."""
-    if path.suffix.lower() in (".jsonl", ".json", ".ndjson"):
-        yield from read_rows(path, Answer)
+    """A transcript; or in plain text, each paragraph as the continuation of its first words."""
+    if holds_rows(path):
+        yield from TranscriptFile(path)
         return
     for piece in TextFile(path):
         for words in (paragraph.split() for paragraph in piece.reply.split("\n\n")):
@@ -104,6 +98,6 @@ def _variants(home: Home, key_ids: Sequence[str]) -> list[list[tuple[Key, float]
 
 def _anchor(home: Home, named: str | None) -> str:
     for name in methods.anchor_names(home, [named] if named else ()):
-        if name not in (home.settings.model, home.model_source) and not name.endswith(".jsonl"):
+        if name not in (home.settings.model, home.model_source) and not holds_rows(Path(name)):
             return str(Path(name).resolve()) if Path(name).is_dir() else name
     raise InputError("fit needs another model than ours to contrast it with; name one with --anchor")

@@ -1,6 +1,7 @@
 """Our own model: behind an engine where one is named, and else from its local weights."""
 
 import asyncio
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -30,15 +31,22 @@ def has_weights(home: Home) -> bool:
     return home.settings.engine is None
 
 
+def _load(home: Home, source: str) -> "CausalModel":
+    from dyemark.models.causal import shared
+
+    model = shared(source)
+    if home.kept_models is not None:
+        home.kept_models[source] = model
+    return model
+
+
 def local_model(home: Home, purpose: str, remedy: str = "") -> "CausalModel":
     if not has_weights(home):
         raise InputError(
             f"{purpose} needs the model's weights, which an engine's URL does not give; "
             f"set `model_path` in dyemark.yaml to a folder with their safetensors files{remedy}"
         )
-    from dyemark.models.causal import shared
-
-    return shared(home.model_source)
+    return _load(home, home.model_source)
 
 
 def connect(home: Home, engine: Endpoint) -> EngineClient:
@@ -48,7 +56,7 @@ def connect(home: Home, engine: Endpoint) -> EngineClient:
 def reference(home: Home, engine: Endpoint | None = None) -> Reference:
     if engine := engine or home.settings.engine:
         return RemoteReference(connect(home, engine), directive.seal(home.secret, []), home.tokenizer)
-    return LocalReference(home.settings.model, home.tokenizer)
+    return LocalReference(home.settings.model, home.tokenizer, partial(_load, home))
 
 
 def require_marking(home: Home, engine: EngineClient) -> None:

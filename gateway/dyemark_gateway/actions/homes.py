@@ -12,7 +12,7 @@ from sqlalchemy import Engine
 
 from dyemark.backups import Backup, read_backup, write_backup
 from dyemark.errors import InputError
-from dyemark.files import open_text
+from dyemark.files import new_file, open_text
 from dyemark.home import Home
 from dyemark.keyring import StoredKey, require_secret
 from dyemark.keys import SECRET_VARIABLE, Secret
@@ -38,27 +38,28 @@ class NewHome(Record):
 
 
 def init(
-    home: Home, model: str, layers: Sequence[Layer | None], progress: Progress = silent, **more: Any
+    home: Home,
+    model: str,
+    layers: Sequence[Layer | strengths.Untuned],
+    progress: Progress = silent,
+    **more: Any,
 ) -> NewHome:
-    """Write settings, master secret, database and house keys: all of them, or none.
-
-    A layer that is None is steering, calibrated now. `more` are settings.
-    """
+    """Write settings, master secret, database and house keys: all of them, or none. `more` are settings."""
     for file in home.secret_file, home.database_file, home.settings_file:
         if file.exists():
             raise InputError(f"{file} exists, and init never overwrites; use this home, or set DYEMARK_HOME")
     folder = str(Path(model).resolve()) if model and Path(model).is_dir() else None
-    settings = Settings(
-        model=model, model_path=folder, marks=tuple(filter(None, layers)) or (Layer(),), **more
-    )
+    ready = tuple(layer for layer in layers if isinstance(layer, Layer))
+    settings = Settings(model=model, model_path=folder, marks=ready or (Layer(),), **more)
     secret = home.secret if home.given_secret else Secret.generate()
     tokenizer = Tokenizer(folder or model)
-    if None in layers:
+    if len(ready) < len(layers):
         from dyemark.models.causal import CausalModel
 
         loaded, asked = CausalModel(folder or model, tokenizer), strengths.pool_prompts()
         [steering] = strengths.tune_steering(loaded, asked, 1, strengths.BUDGET, progress).marks
-        settings = settings.model_copy(update={"marks": tuple(layer or steering for layer in layers)})
+        marks = tuple(layer if isinstance(layer, Layer) else steering for layer in layers)
+        settings = settings.model_copy(update={"marks": marks})
     written = dict.fromkeys(("model", "model_path", "marks", *more), True) | {"policy": {"mode"}}
     fields = settings.model_dump(mode="json", include=written, exclude_none=True)
 
@@ -120,14 +121,18 @@ def _build(
                     )  # Unlike a rename, it fails if another came first.
                     undo.callback(file.unlink)
 
+            # All that is slow comes before the first link, so that a kill leaves no half of a home.
+            for file, text in (
+                (draft.secret_file, secret.material.hex() + "\n"),
+                (draft.settings_file, settings),
+            ):
+                with new_file(file, private=file == draft.secret_file) as out:
+                    out.write(text.encode())
+            open_database(draft.database_file).dispose()
             if not home.given_secret:
-                draft.secret_file.touch(mode=0o600)
-                draft.secret_file.write_text(secret.material.hex() + "\n")
                 link(home.secret_file)
-            draft.settings_file.write_text(settings, "utf-8")
             link(home.settings_file)
             if not home.settings.database_url_env:
-                open_database(draft.database_file).dispose()
                 link(home.database_file)
             # Last, since a shared database can't be taken back, and its keys are lost without the secret.
             database = open_database(home.database_place)

@@ -44,6 +44,11 @@ def list_all(home: Home) -> list[StoredKey]:
     return home.stored_keys()
 
 
+def page(home: Home, limit: int, offset: int) -> list[StoredKey]:
+    ledger.catch_up(home)
+    return list_keys(home.database, limit=limit, offset=offset)
+
+
 def of_customers(home: Home, stored: Iterable[StoredKey]) -> dict[Key, str]:
     """Those that can still be tested, each with its holder."""
     disclosed = disclosed_keys(home.database)

@@ -22,6 +22,8 @@ def catch_up(home: Home) -> None:
             open_spool(home).ship(database, wait=5)
 
 
-def entries(home: Home, customer: str | None = None, key: str | None = None) -> list[Entry]:
+def entries(
+    home: Home, customer: str | None = None, key: str | None = None, limit: int | None = None, offset: int = 0
+) -> list[Entry]:
     catch_up(home)
-    return list_entries(home.database, customer, key)
+    return list_entries(home.database, customer, key, limit, offset)

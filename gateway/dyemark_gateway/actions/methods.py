@@ -1,8 +1,8 @@
 """The detection methods by name, wired to a home, each with the keys that it can test."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from dyemark.errors import InputError
 from dyemark.home import Home
@@ -20,14 +20,66 @@ from dyemark_gateway.actions import engines
 if TYPE_CHECKING:
     from dyemark.models.causal import CausalModel
 
-EXACT = ("residual", "counts", "gradient")
-FITTED = ("mlp", "lda", "perplexity", "contrast")
-_FOR_TOKENS = ("residual", "counts", "lidet")
+Command = Literal["check", "audit", "probe"]
+_ALL: tuple[Command, ...] = ("check", "audit", "probe")
 
-FOR_CHECK = (*EXACT, "cosine", *FITTED)
-FOR_AUDIT = (*EXACT, "lidet", "cosine", "mlp")
+
+class Kit(NamedTuple):
+    """What a method may be built from."""
+
+    home: Home
+    anchors: Anchors
+    reference: Reference | None
+    model: "CausalModel | None"
+    """Ours, for a method that tests steering keys."""
+
+
+class Entry(NamedTuple):
+    tests: Literal["token marks", "steering keys", "what `fit` taught it"]
+    commands: tuple[Command, ...]
+    build: Callable[[Kit], Any]
+    """Gives an `ExactMethod`, or else a `PublishedMethod`."""
+    exact: bool = False
+
+
+def _gradient(kit: Kit) -> ExactMethod:
+    from dyemark_detectors.signatures.gradient import GradientWeights
+
+    assert kit.model
+    return GradientWeights(kit.home.settings.model, kit.model)
+
+
+def _cosine(kit: Kit) -> PublishedMethod:
+    from dyemark_detectors.signatures.published import Cosine
+
+    assert kit.model
+    return Cosine(kit.home.settings.model, kit.model)
+
+
+def _residual(kit: Kit) -> ExactMethod:
+    return TokenWeights(kit.home.tokenizer, kit.reference or engines.reference(kit.home))
+
+
+def _taught(name: str, *commands: Command) -> Entry:
+    return Entry("what `fit` taught it", commands, lambda kit: _fitted(kit.home, name))
+
+
+METHODS = {
+    "residual": Entry("token marks", _ALL, _residual, exact=True),
+    "counts": Entry("token marks", _ALL, lambda kit: TokenWeights(kit.home.tokenizer), exact=True),
+    "gradient": Entry("steering keys", _ALL, _gradient, exact=True),
+    "lidet": Entry("token marks", ("audit", "probe"), lambda kit: Lidet(kit.home.tokenizer, kit.anchors)),
+    "cosine": Entry("steering keys", ("check", "audit"), _cosine),
+    "mlp": _taught("mlp", "check", "audit"),
+    **{name: _taught(name, "check") for name in ("lda", "perplexity", "contrast")},
+}
+
+EXACT = tuple(name for name, entry in METHODS.items() if entry.exact)
+FOR_CHECK, FOR_AUDIT, _FOR_MARKS = (
+    tuple(name for name, entry in METHODS.items() if command in entry.commands) for command in _ALL
+)
 FOR_WORKS = ("works", "imsi", "mldd")
-FOR_PROBE = (*EXACT, "lidet", *FOR_WORKS, "sealed")
+FOR_PROBE = (*_FOR_MARKS, *FOR_WORKS, "sealed")
 
 
 def anchor_names(home: Home, names: Sequence[str]) -> Sequence[str]:
@@ -59,31 +111,25 @@ def choose(
     counting: bool = False,
 ) -> tuple[Weigher | PublishedMethod, list[Key]]:
     """With no name, `residual` for token marks and `gradient` for steering. No `named` key is left out."""
-    if name in FITTED:
+    names = [name] if name else ["counts" if counting else "residual", "gradient"]
+    entries, kit = (
+        [METHODS[one] for one in names],
+        Kit(home, anchors(home, anchored, progress), reference, None),
+    )
+    tested = [entry.tests for entry in entries]
+    if tested == ["what `fit` taught it"]:
         if named:
-            raise InputError(f"{name} knows only what `fit` taught it; leave out --key")
-        return _fitted(home, name), []
-    tokens = [key for key in keys if not key.spec.steers and name in (None, *_FOR_TOKENS)]
-    steering = [key for key in keys if key.spec.steers and name not in _FOR_TOKENS]
+            raise InputError(f"{name} knows only {tested[0]}; leave out --key")
+        return entries[0].build(kit), []
+    tokens = [key for key in keys if not key.spec.steers and "token marks" in tested]
+    steering = [key for key in keys if key.spec.steers and "steering keys" in tested]
     if len(tokens) + len(steering) < (len(keys) if named else 1):
-        kind = "token marks" if name in _FOR_TOKENS else "steering keys"
-        raise InputError(f"{name} tests only {kind}; leave out --method, or name such a key with --key")
-    if name == "lidet":
-        return Lidet(home.tokenizer, anchors(home, anchored, progress)), tokens
-    model, steering = _steered_model(home, name or "gradient", steering, named, bool(tokens))
-    if model and name == "cosine":
-        from dyemark_detectors.signatures.published import Cosine
-
-        return Cosine(home.settings.model, model), steering
-    methods: list[ExactMethod] = []
-    if tokens:
-        reference = None if counting or name == "counts" else reference or engines.reference(home)
-        methods.append(TokenWeights(home.tokenizer, reference))
-    if model:
-        from dyemark_detectors.signatures.gradient import GradientWeights
-
-        methods.append(GradientWeights(home.settings.model, model))
-    return Weigher(home.tokenizer, *methods, progress=progress), tokens + steering
+        raise InputError(f"{name} tests only {tested[0]}; leave out --method, or name such a key with --key")
+    model, steering = _steered_model(home, names[-1], steering, named, bool(tokens))
+    needed = (entry for entry in entries if (tokens if entry.tests == "token marks" else steering))
+    built = [entry.build(kit._replace(model=model)) for entry in needed]
+    method = Weigher(home.tokenizer, *built, progress=progress) if entries[0].exact else built[0]
+    return method, tokens + steering
 
 
 def for_marks(

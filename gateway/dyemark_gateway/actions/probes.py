@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from dyemark.errors import InputError
 from dyemark.findings import Finding
 from dyemark.home import Home
+from dyemark.keyring import find_key
 from dyemark.marks import Plan, Record
 from dyemark.progress import Progress, silent
 from dyemark.store.rounds import finish_round, start_round
@@ -44,8 +45,7 @@ class Intent(Record):
 def pool_and_plan(home: Home, probing: Probing, number: int | None = None) -> tuple[Pool, Plan]:
     """The seed is the one committed with the house key. Each scheduled round's `number` varies it."""
     pool = Pool.read(home.path / probing.pool if probing.pool else SHIPPED)
-    in_use = home.house_marks()[0].key.id
-    seed = next(key.plan.seed for key in home.stored_keys() if key.id == in_use)
+    seed = find_key(home.stored_keys(derivable=False), home.house_marks()[0].key.id).plan.seed
     return pool, Plan(
         pool=pool.digest, planner=PLANNER_VERSION, seed=seed if number is None else f"{seed}/{number}"
     )

@@ -11,14 +11,13 @@ from statistics import NormalDist
 import numpy as np
 
 from dyemark.errors import InputError
-from dyemark.files import read_rows
 from dyemark.home import Home
 from dyemark.marks import Record
 from dyemark.policy import Layer
 from dyemark.progress import Progress, labelled, silent
 from dyemark.shares import Shares
 from dyemark.transcripts import Exchange
-from dyemark_detectors.grading import Task, grades
+from dyemark_detectors.grading import TASKS, Task, grades
 from dyemark_detectors.reference import Reference
 from dyemark_gateway.actions import engines
 from dyemark_gateway.actions.samples import Said, Sampler, decoy_marks, served_layers
@@ -88,7 +87,7 @@ def quality(
     home: Home, path: Path, max_tokens: int = 256, temperature: float = 0.8, progress: Progress = silent
 ) -> Quality:
     """Each task gets decoy keys of its own, so the result is an average over keys."""
-    tasks = list(islice((task for task in read_rows(path, Task) if task.prompt.strip()), MAX_TASKS + 1))
+    tasks = list(islice((task for task in TASKS.read(path) if task.prompt.strip()), MAX_TASKS + 1))
     if not 2 <= len(tasks) <= MAX_TASKS:
         raise InputError(f'{path}: give from 2 to {MAX_TASKS:,} tasks, one a line, as {{"prompt": "…"}}')
     if any(task.expect in ("number", "text") and not task.answer.strip() for task in tasks):

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from dyemark.errors import InputError
-from dyemark.files import new_file, read_rows
+from dyemark.files import new_file
 from dyemark.home import Home
 from dyemark.marks import Record
+from dyemark.rows import Layout
 from dyemark.seals import Seal
 from dyemark.store import writing
 from dyemark.store.seals import add_seal, count_seals, list_seals
@@ -29,7 +30,7 @@ class Sealing(Record):
 
 
 def list_all(home: Home) -> list[Seal]:
-    home.stored_keys()  # refuses a wrong secret
+    home.require_secret()
     with home.database.connect() as connection:
         return list_seals(connection)
 
@@ -77,7 +78,7 @@ class Sealer:
                 out.write(("".join(lines) or "\n").encode())
         elif canaries:
             raise InputError(f"{file} exists, and may hold the author's changes; delete it to propose anew")
-        rows = list(read_rows(file, Proposal))
+        rows = list(Layout(Proposal).read(file))
         count = sum(row.canary is not None for row in rows)
         return Sealing(name=name, state="proposed", pairs=len(rows), canaries=count, file=str(file))
 
@@ -96,7 +97,7 @@ class Sealer:
                 raise InputError(
                     f"{copy} exists, and sealing never overwrites; name another folder with --out"
                 )
-            twins = sealing.approve(manuscript, read_rows(file, Proposal), self._places, str(file))
+            twins = sealing.approve(manuscript, Layout(Proposal).read(file), self._places, str(file))
             seal = Seal.freeze(home.secret, name, twins)
             with writing(home.database).begin() as connection:
                 if count_seals(connection) != len(self._seals):

@@ -31,6 +31,12 @@ BUDGET = 0.05
 PROMPTS = 32
 
 
+class Untuned:
+    """A layer of steering, which has no defaults: its site and strength must be calibrated."""
+
+    steers = True
+
+
 class Tried(Record):
     layer: int
     coordinates: int
@@ -68,13 +74,13 @@ def calibrate(
     if not 1e-4 <= budget <= 10:
         raise InputError("kl: give nats a token from 0.0001 to 10, such as 0.05")
     settings, shared = home.settings, home.settings.policy.customer_keys == "all"
-    layers = [
+    layers: list[Layer | Untuned] = [
         *(plain_layers(schemes) if schemes else settings.marks),
         *[settings.policy.customer_mark] * shared,
     ]
     if sum(layer.steers for layer in settings.marks) > 1 and not schemes:
         raise InputError("marks: calibrate chooses one steering layer; give --scheme steering")
-    tokens = [layer for layer in layers if layer and not layer.steers]
+    tokens = [layer for layer in layers if isinstance(layer, Layer) and not layer.steers]
     count = len(layers) - len(tokens)
     if count and engine:
         raise InputError(
@@ -84,7 +90,7 @@ def calibrate(
     model = engines.local_model(home, "calibrating steering") if count else None
     parts = []
     if model:
-        current = [layer for layer in layers if layer and layer.steers and not schemes]
+        current = [layer for layer in layers if isinstance(layer, Layer) and layer.steers and not schemes]
         parts.append(tune_steering(model, asked, count, budget * count / len(layers), progress, current))
     if tokens:
         reference = engines.reference(home, engine)
@@ -92,7 +98,7 @@ def calibrate(
             _tune_tokens(home, reference, asked, tokens, budget * len(tokens) / len(layers), progress)
         )
     steered, marked = iter(parts[0].marks), iter(parts[-1].marks)
-    chosen = [next(marked if layer and not layer.steers else steered) for layer in layers]
+    chosen = [next(steered if layer.steers else marked) for layer in layers]
     currents = [part.current_kl for part in parts if part.current_kl is not None]
     # Independent keys move the distribution in unrelated directions, so their costs add up.
     return parts[0].model_copy(
@@ -105,11 +111,11 @@ def calibrate(
     )
 
 
-def plain_layers(schemes: Sequence[str], **strength: float) -> list[Layer | None]:
-    """Each scheme with its defaults. Steering has none, and None holds its place."""
+def plain_layers(schemes: Sequence[str], **strength: float) -> list[Layer | Untuned]:
+    """Each scheme with its defaults."""
     if len(set(schemes)) < len(schemes):
         raise InputError("scheme: give each one once")
-    return [None if s in SCHEMES and SCHEMES[s].steers else Layer(scheme=s, **strength) for s in schemes]
+    return [Untuned() if s in SCHEMES and SCHEMES[s].steers else Layer(scheme=s, **strength) for s in schemes]
 
 
 def pool_prompts(path: Path = SHIPPED, count: int = PROMPTS) -> list[str]:

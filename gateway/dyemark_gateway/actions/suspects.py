@@ -1,5 +1,8 @@
 """Registering suspects, and connecting to them."""
 
+import re
+from itertools import islice
+from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
 from dyemark.endpoints import required
@@ -7,6 +10,8 @@ from dyemark.errors import InputError
 from dyemark.files import open_text
 from dyemark.home import Home
 from dyemark.rounds import Step
+from dyemark.rows import Fields, Layout
+from dyemark.settings import plainly_spelled
 from dyemark.store import suspects as store
 from dyemark.store.heartbeats import list_heartbeats
 from dyemark.store.rounds import list_steps
@@ -15,6 +20,7 @@ from dyemark.suspects import Probing, Provider, Registered, Source, Suspect
 if TYPE_CHECKING:
     from dyemark_detectors.client import Client
 
+MAX_IMPORTED = 100_000
 PULSE = "Say hello."
 PULSE_PROBING = Probing(reply_tokens=16, concurrency=1)
 
@@ -60,12 +66,45 @@ def add(home: Home, suspect: Suspect, source: Source = "cli", check: bool = True
         client = connect(home, suspect, source)
         if check and (reply := client.ask(PULSE, PULSE_PROBING).result()).outcome == "failed":
             raise InputError(f"{suspect.name} was not added: {reply.fault}")
-    elif not suspect.url or suspect.monthly_money is not None:
+    else:
+        _require_priced(suspect)
+    store.add_suspects(home.database, [suspect], source)
+    return store.get_suspect(home.database, suspect.name)
+
+
+def _require_priced(suspect: Suspect) -> None:
+    """Refuses an unknown provider, and a cap on money without prices."""
+    if not suspect.url or suspect.monthly_money is not None:
         from dyemark_detectors.client import prices
 
-        prices(suspect)  # refuses an unknown provider, and a cap on money without prices
-    store.add_suspect(home.database, suspect, source)
-    return store.get_suspect(home.database, suspect.name)
+        prices(suspect)
+
+
+def _from_row(row: Fields) -> Fields:
+    """A table has one cell for the methods, and a column for each price."""
+    fields: Fields = {name: value.strip() if isinstance(value, str) else value for name, value in row.items()}
+    if isinstance(methods := fields.get("methods"), str):
+        fields["methods"] = re.findall(r"\w+", methods)
+    cells = {side: fields.pop(f"{side}_price", "") for side in ("input", "output")}
+    if prices := {side: cell for side, cell in cells.items() if cell not in ("", None)}:
+        fields["prices"] = prices
+    return dict(plainly_spelled(fields))
+
+
+def add_from(home: Home, path: Path) -> list[Suspect]:
+    """All the rows of a file, or none. Nothing is called: each one's first pulse shows its faults."""
+    listed = list(islice(Layout(Suspect, _from_row).read(path), MAX_IMPORTED + 1))
+    if not 1 <= len(listed) <= MAX_IMPORTED:
+        raise InputError(f"{path}: give from 1 to {MAX_IMPORTED:,} suspects, one a row")
+    for place, suspect in enumerate(listed):
+        _require_priced(suspect)
+        if suspect.api_key_file:
+            listed[place] = suspect.model_copy(
+                update={"api_key_file": str(path.absolute().parent / suspect.api_key_file)}
+            )
+    adopt(home)
+    store.add_suspects(home.database, listed)
+    return listed
 
 
 def adopt(home: Home) -> None:

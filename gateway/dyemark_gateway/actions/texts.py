@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from dyemark.errors import InputError, TooOften
@@ -14,25 +15,30 @@ from dyemark.keys import Key
 from dyemark.progress import Progress, silent
 from dyemark.store.checks import admit_check
 from dyemark.store.findings import add_finding
-from dyemark.transcripts import GivenText, TextFile, Transcript, TranscriptFile, digest
+from dyemark.transcripts import EXCHANGES, Exchange, GivenText, TextFile, Transcript, TranscriptFile, digest
 from dyemark_detectors.attribution import attribute
 from dyemark_detectors.scoring import ONE_OFF_THRESHOLD, examine
 from dyemark_detectors.weighing import Weigher
 from dyemark_gateway.actions import keys, methods, suspects
 
 MAX_GIVEN_CHARACTERS = 1_000_000
+MAX_DECOYS = 1_000_000
 
 log = logging.getLogger(__name__)
 
 
 def check(
-    home: Home, path: Path, name: str | None = None, key_ids: Sequence[str] = (), progress: Progress = silent
+    home: Home,
+    text: Path | GivenText,
+    name: str | None = None,
+    key_ids: Sequence[str] = (),
+    progress: Progress = silent,
 ) -> Finding:
     """Did this text come from our model? Without `key_ids`, an exact method tries customers' keys too."""
     methods.require_known(name, methods.FOR_CHECK)
-    if _is_transcript(path):
-        raise InputError(f"{path}: a transcript, whose prompts must not be scored; use `dyemark audit`")
-    return _check(home, TextFile(path), name, key_ids, progress)
+    if isinstance(text, Path) and _is_transcript(text):
+        raise InputError(f"{text}: a transcript, whose prompts must not be scored; use `dyemark audit`")
+    return _check(home, TextFile(text) if isinstance(text, Path) else text, name, key_ids, progress)
 
 
 def admit(home: Home, what: str, characters: int = 0) -> None:
@@ -89,13 +95,13 @@ def _layerings(house: Sequence[Key], stored: dict[str, StoredKey]) -> list[tuple
 
 def _is_transcript(path: Path) -> bool:
     with suppress(InputError):
-        return next(iter(TranscriptFile(path)), None) is not None
+        return any(isinstance(row, Exchange) for row in islice(EXCHANGES.rows_or_errors(path), 3))
     return False
 
 
 def audit(
     home: Home,
-    path: Path,
+    source: Path | Sequence[Exchange],
     name: str | None = None,
     key_ids: Sequence[str] = (),
     decoys: int = 0,
@@ -104,14 +110,16 @@ def audit(
 ) -> Finding:
     """Was the model behind these replies trained on ours?"""
     methods.require_known(name, methods.FOR_AUDIT, anchors)
-    if decoys and name in ("cosine", "mlp"):
+    if decoys and name and name not in (*methods.EXACT, "lidet"):
         raise InputError(f"{name} has no decoys; leave out --decoys")
-    deque(transcript := TranscriptFile(path), maxlen=0)
+    if not 0 <= decoys <= MAX_DECOYS:
+        raise InputError(f"decoys: give from 0 to {MAX_DECOYS:,}")
+    deque(transcript := TranscriptFile(source) if isinstance(source, Path) else source, maxlen=0)
     method, tried = methods.choose(home, name, home.house_keys(key_ids), bool(key_ids), anchors, progress)
     if isinstance(method, Weigher):
         finding = examine(method, transcript, tried, ONE_OFF_THRESHOLD, decoys, origin="audit")
     else:
         finding = method.judge(transcript, tried, decoys, origin="audit")
     kept = finding.evidence or Evidence(transcript=digest(transcript))
-    kept = kept.model_copy(update={"file": str(path.absolute())})
+    kept = kept.model_copy(update={"file": str(source.absolute()) if isinstance(source, Path) else None})
     return add_finding(home.database, finding.model_copy(update={"evidence": kept}))

@@ -150,6 +150,25 @@ def _duplicate(connection: Connection, work: Work, sketch: Sequence[int]) -> str
     )
 
 
+def seal(
+    home: Home, paths: Sequence[Path], canaries: int, out: Path | None
+) -> tuple[list[seals.Sealing], list[str]]:
+    """Propose twins; or with a folder for the copies, approve them. Also gives the causes of refusals."""
+    if out and canaries:
+        raise InputError("canaries must be proposed and read first; leave out --approve")
+    sealer, done, refused = seals.Sealer(home), [], []
+    for file in list(files(paths)):
+        try:
+            if isinstance(file, InputError):
+                raise file
+            done.append(sealer.approve(*file, out) if out else sealer.propose(*file, canaries))
+        except InputError as error:
+            refused.append(str(error))
+    if not done:
+        raise InputError(refused[0] if refused else "there is no file in that folder; name another")
+    return done, refused
+
+
 def remove(home: Home, names: Sequence[str]) -> list[Work]:
     """A sealed work leaves the list. Its twins stay, and are still tested."""
     known = {work.id: work for work in store.list_works(home.database)}

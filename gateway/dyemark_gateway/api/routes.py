@@ -130,14 +130,14 @@ def check(home: CurrentHome, given: GivenText, caller: Caller) -> Finding:
 @reading.get("/keys")
 def list_keys(home: CurrentHome, page: Paging) -> Page[StoredKey]:
     """Public records only."""
-    return page.of(keys.list_all(home))
+    return page.ahead(keys.page(home, page.limit + 1, page.offset))
 
 
 @reading.get("/ledger")
 def get_ledger(
     home: CurrentHome, page: Paging, customer: str | None = None, key: Id | None = None
 ) -> Page[Entry]:
-    return page.of(ledger.entries(home, customer, key))
+    return page.ahead(ledger.entries(home, customer, key, page.limit + 1, page.offset))
 
 
 @reading.get("/works")

@@ -25,13 +25,6 @@ app.add_typer(evidence.app)
 app.add_typer(rehearsing.app)
 app.add_typer(showing.app)
 
-_EXTRAS = {
-    "psycopg": "postgres",
-    **dict.fromkeys(("torch", "sklearn", "skops"), "models"),
-    **dict.fromkeys(("dbos", "fastapi", "litellm", "mcp", "openai", "stamina", "uvicorn"), "watch"),
-    **dict.fromkeys(("docx", "lxml", "markdown_it", "nltk", "pypdfium2", "sacrebleu"), "works"),
-}
-
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -44,6 +37,8 @@ def main() -> None:
         from dyemark.printing import printable
 
         print(f"dyemark: {printable(message)}", file=sys.stderr)
+        # Output that found no room would fail again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     # The watcher's rounds go on from the database, and their threads would hold up the exit until they end.
     if sum(not thread.daemon for thread in threading.enumerate()) > 1:
         sys.stdout.flush()
@@ -53,23 +48,10 @@ def main() -> None:
 
 def _explain(error: Exception) -> tuple[str, int]:
     """One line and an exit status. A fault of our own keeps its traceback."""
-    from pydantic import ValidationError
-    from sqlalchemy.exc import DBAPIError
+    from dyemark_gateway.failures import explained
 
-    from dyemark.errors import DyemarkError, first_fault, first_line
-
-    if isinstance(error, DyemarkError):
-        return str(error), error.exit_status
-    if isinstance(error, ValidationError):
-        return first_fault(error), 2
     if isinstance(error, typer.TyperException):
         return f"{error.format_message()} (see --help)", 2
-    if isinstance(error, ModuleNotFoundError):
-        extra = _EXTRAS.get(error.name or "", "all")
-        return f"this needs {error.name}; in dyemark's checkout, run: pip install '.[{extra}]'", 2
-    if isinstance(error, DBAPIError):
-        return (
-            f"the database failed ({first_line(error.orig or error)}); check that it runs and can be written",
-            1,
-        )
-    raise error
+    if (ours := explained(error)) is None:
+        raise error
+    return str(ours), ours.exit_status

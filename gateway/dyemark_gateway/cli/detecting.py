@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
-from dyemark_gateway.cli.output import Json, describe, open_home, progress, show, table
+from dyemark.printing import table
+from dyemark_gateway.cli.output import Json, open_home, progress, show
+from dyemark_gateway.describing import describe
 
 app = typer.Typer()
 prompts = typer.Typer(help="Pools of prompts.")
@@ -14,7 +16,7 @@ app.add_typer(prompts, name="prompts")
 EXACT = "residual, counts or gradient; uncalibrated:"
 DEFAULT = " [default: residual for token marks, gradient for steering]"
 Keys = Annotated[list[str] | None, typer.Option("--key", help="A key's ID.  [default: the house keys]")]
-Anchors = Annotated[list[str] | None, typer.Option("--anchor", help="A model, or a .jsonl of its replies.")]
+Anchors = Annotated[list[str] | None, typer.Option("--anchor", help="A model, or a file of its replies.")]
 
 
 @app.command()
@@ -36,7 +38,7 @@ def check(
 
 @app.command()
 def audit(
-    file: Annotated[Path, typer.Argument(help="JSON Lines with `prompt` and `reply`.")],
+    file: Annotated[Path, typer.Argument(help="Prompts and replies: .jsonl, .json or .csv.")],
     method: Annotated[str | None, typer.Option(help=f"{EXACT} lidet, cosine or mlp. {DEFAULT}")] = None,
     decoys: Annotated[int, typer.Option(min=0, max=1_000_000, help="Repeat under so many unused keys.")] = 0,
     keys: Keys = None,
@@ -53,7 +55,7 @@ def audit(
 
 @app.command()
 def fit(
-    file: Annotated[Path, typer.Argument(help="By people: .jsonl with `prompt` and `reply`, or plain text.")],
+    file: Annotated[Path, typer.Argument(help="By people: prompts with replies, or plain text.")],
     prompts: Annotated[
         int, typer.Option(min=10, max=10_000, help="The most rows or paragraphs to use.")
     ] = 200,
@@ -76,7 +78,7 @@ def fit(
 
 @prompts.command()
 def rank(
-    file: Annotated[Path, typer.Argument(help="JSON Lines with `prompt`.")],
+    file: Annotated[Path, typer.Argument(help="Prompts: .jsonl, .json or .csv.")],
     anchors: Anchors = None,
     as_json: Json = False,
 ) -> None:

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from dyemark_gateway.cli.output import Json, open_home, progress, show, table
+from dyemark.printing import table
+from dyemark_gateway.cli.output import Json, open_home, progress, show
 
 app = typer.Typer()
 
@@ -61,6 +62,7 @@ def mcp(
     ] = False,
 ) -> None:
     """Serve an agent over standard input and output. It only reads, unless told otherwise."""
+    from dyemark.home import Home
     from dyemark_gateway.mcp_server import create_server
 
-    create_server(open_home(), admin).run()
+    create_server(Home(keep_models=True), admin).run()

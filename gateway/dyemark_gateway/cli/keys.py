@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dyemark_gateway.cli.output import Json, minute, open_home, show, table
+from dyemark.printing import table
+from dyemark_gateway.cli.output import Json, minute, open_home, show
 
 if TYPE_CHECKING:
     from dyemark.commitments import Amendment
@@ -117,7 +118,7 @@ def disclose(
 @app.command()
 def signer(as_json: Json = False) -> None:
     """Print the public key that signs evidence bundles."""
-    (home := open_home()).stored_keys()  # refuses a wrong secret
+    (home := open_home()).require_secret()
     show({"signer": home.secret.public_signer}, as_json, [home.secret.public_signer])
 
 
@@ -162,7 +163,7 @@ def restore(file: Annotated[Path, typer.Argument(help="A backup.")], as_json: Js
 def gateway(as_json: Json = False) -> None:
     """Print the API key that clients of `up` send."""
     home = open_home()
-    home.stored_keys()  # refuses a wrong secret
+    home.require_secret()
     key = home.secret.api_key("gateway")
     show({"gateway_key": key}, as_json, [key])
 
@@ -172,7 +173,7 @@ def control(as_json: Json = False) -> None:
     """Print the control API's tokens."""
     from dyemark_gateway.actions import keys
 
-    (home := open_home()).stored_keys()  # refuses a wrong secret
+    (home := open_home()).require_secret()
     tokens = keys.control_tokens(home)
     show(
         {f"{role}_token": token for role, token in tokens.items()},

@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dyemark_gateway.cli.output import Json, minute, open_home, progress, show, table
+from dyemark.printing import table
+from dyemark_gateway.cli.output import Json, minute, open_home, progress, show
+from dyemark_gateway.cli.spreadsheets import Csv, show_csv
 
 if TYPE_CHECKING:
     from dyemark.endpoints import Endpoint
@@ -39,7 +41,7 @@ def init(
     from dyemark_gateway.actions import homes, strengths
 
     layers = strengths.plain_layers(scheme or [DEFAULT_SCHEME], **({} if delta is None else {"delta": delta}))
-    if delta is not None and not any(layers):
+    if delta is not None and all(layer.steers for layer in layers):
         raise InputError("steering's strength is calibrated, not given; leave out --delta")
     home = open_home()
     with progress() as report:
@@ -56,9 +58,11 @@ def init(
 @app.command()
 def up(port: Port = None, control_port: Port = None, as_json: Json = False) -> None:
     """Start the gateway, the engine, the control API and the watcher, on loopback."""
+    from dyemark import extras
+
+    extras.require("all", *extras.PROXY, *([] if (home := open_home()).settings.engine else ["torch"]))
     from dyemark_gateway import launcher
 
-    home = open_home()
     with suppress(KeyboardInterrupt), launcher.up(home, port, control_port) as stack:
         at = stack.addresses
         lines = [
@@ -164,15 +168,19 @@ def doctor(
 def ledger(
     customer: Annotated[str | None, typer.Option(help="Only this customer.")] = None,
     key: Annotated[str | None, typer.Option(help="Only this key.")] = None,
+    as_csv: Csv = False,
     as_json: Json = False,
 ) -> None:
     """Who was served under which key, and when."""
+    from dyemark.store.ledger import Entry
     from dyemark_gateway.actions import ledger
 
     entries = ledger.entries(open_home(), customer, key)
+    if as_csv:
+        return show_csv(list(Entry.model_fields), map(vars, entries), as_json)
     rows = (
         (minute(e.period), minute(e.until), e.customer, e.model, e.key, e.delta, e.requests, e.tokens)
         for e in entries
     )
     header = ("from (UTC)", "until", "customer", "model", "key", "delta", "requests", "tokens")
-    show(entries, as_json, table(header, rows, "Nobody has been served."))
+    return show(entries, as_json, table(header, rows, "Nobody has been served."))

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dyemark.printing import chance
-from dyemark_gateway.cli.output import Json, open_home, progress, show, table
+from dyemark.printing import chance, table
+from dyemark_gateway.cli.output import Json, open_home, progress, show
 
 if TYPE_CHECKING:
     from dyemark_gateway.actions.qualities import Quality
@@ -23,9 +23,7 @@ def drill(
     student: Annotated[
         str | None, typer.Option(help="The thief's base model.  [default: distilgpt2]")
     ] = None,
-    prompts: Annotated[
-        Path | None, typer.Option(help="What the thief asks: JSON Lines with `prompt`.")
-    ] = None,
+    prompts: Annotated[Path | None, typer.Option(help="The prompts that the thief asks.")] = None,
     alert: Annotated[bool, typer.Option(help="Fire the test alert, DyemarkDrill.")] = True,
     as_json: Json = False,
 ) -> None:
@@ -53,7 +51,7 @@ def drill(
 
 @app.command()
 def quality(
-    file: Annotated[Path, typer.Argument(help="JSON Lines with `prompt`, and maybe `answer` and `expect`.")],
+    file: Annotated[Path, typer.Argument(help="Rows with `prompt`, and maybe `answer` and `expect`.")],
     max_tokens: Annotated[int, typer.Option(min=1, max=32_768, help="Of each reply.")] = 256,
     temperature: Annotated[float, typer.Option(min=0, max=2)] = 0.8,
     as_json: Json = False,

@@ -25,6 +25,9 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """From nothing: mark replies, train a thief's model on them, and catch it."""
+    from dyemark import extras
+
+    extras.require("all", *extras.PROXY, "torch")
     with progress() as report:
         report("Loading", 0, None)
         from dyemark_gateway import demo

@@ -7,14 +7,22 @@ from typing import Annotated
 
 import typer
 
-from dyemark.printing import chance
+from dyemark.printing import chance, table
 from dyemark_gateway.cli.detecting import DEFAULT, EXACT, Anchors
 from dyemark_gateway.cli.marking import KeyVariable, Port
-from dyemark_gateway.cli.output import Json, describe, minute, open_home, progress, show, table
+from dyemark_gateway.cli.output import Json, minute, open_home, progress, show
+from dyemark_gateway.cli.spreadsheets import Csv, show_csv
+from dyemark_gateway.describing import describe
 
 app = typer.Typer()
 suspects = typer.Typer(help="The endpoints that we probe.")
 app.add_typer(suspects, name="suspects")
+
+
+_COLUMNS = (
+    *("id", "created_at", "origin", "suspect", "method", "calibrated", "verdict", "reason", "p_value"),
+    *("log10_p", "z", "threshold", "tokens", "key", "customers", "acknowledged_at", "note"),
+)
 
 
 def _text(help: str, *names: str) -> object:
@@ -66,6 +74,18 @@ def add(
         "" if suspect.schedule == "never" else f" `dyemark watch` and `up` probe it ({suspect.schedule})."
     )
     show(suspect, as_json, [f"Added {name}.{watched} Probe it now with `dyemark probe {name}`."])
+
+
+@suspects.command("import")
+def import_suspects(
+    file: Annotated[Path, typer.Argument(help="Rows with `name`, `model`, `url`…: .csv, .json or .jsonl.")],
+    as_json: Json = False,
+) -> None:
+    """Register many endpoints, all or none, without calling them."""
+    from dyemark_gateway.actions import suspects
+
+    added = suspects.add_from(open_home(), file)
+    show(added, as_json, [f"Added {len(added):,} suspect(s)."])
 
 
 @suspects.command("list")
@@ -125,7 +145,7 @@ def probe(
         str | None, typer.Option(help=f"sealed, {EXACT} lidet, works, imsi or mldd. {DEFAULT}")
     ] = None,
     tokens: Annotated[int | None, typer.Option(help="How many tokens of replies to collect.")] = None,
-    pool: Annotated[Path | None, typer.Option(help="A private pool: JSON Lines with `prompt`.")] = None,
+    pool: Annotated[Path | None, typer.Option(help="A private pool of prompts.")] = None,
     domains: Annotated[list[str] | None, typer.Option("--domain", help="Only this domain's prompts.")] = None,
     anchors: Anchors = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what it would send and cost.")] = False,
@@ -203,12 +223,23 @@ def watch(
 
 @app.command()
 def findings(
-    suspect: Annotated[str | None, typer.Option(help="Only this suspect's.")] = None, as_json: Json = False
+    suspect: Annotated[str | None, typer.Option(help="Only this suspect's.")] = None,
+    as_csv: Csv = False,
+    as_json: Json = False,
 ) -> None:
     """Past findings, newest first."""
     from dyemark.store.findings import list_findings
 
     found = list_findings(open_home().database, suspect)
+    if as_csv:
+        noted = (
+            dict(f)
+            | {"customers": " ".join(one.name for one in f.customers)}
+            | {"acknowledged_at": f.acknowledgement and f.acknowledgement.at}
+            | {"note": f.acknowledgement and f.acknowledgement.note}
+            for f in found
+        )
+        return show_csv(_COLUMNS, noted, as_json)
     rows = (
         (
             f.id,
@@ -222,7 +253,7 @@ def findings(
         for f in found
     )
     header = ("finding", "made (UTC)", "suspect", "method", "verdict", "p", "tokens")
-    show(found, as_json, table(header, rows, "There are no findings."))
+    return show(found, as_json, table(header, rows, "There are no findings."))
 
 
 @app.command()

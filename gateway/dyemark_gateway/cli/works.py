@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from dyemark_gateway.cli.output import Json, open_home, progress, show, table
+from dyemark.printing import table
+from dyemark_gateway.cli.output import Json, open_home, progress, show
 
 app = typer.Typer(help="The company's texts, and controls to compare them with.")
 
@@ -15,7 +16,7 @@ Names = Annotated[list[str], typer.Argument(help="IDs or names.")]
 @app.command()
 def add(
     paths: Annotated[
-        list[Path], typer.Argument(help="Files or folders: txt, md, html, epub, docx, pdf, jsonl.")
+        list[Path], typer.Argument(help="Files or folders: txt, md, html, epub, docx, pdf, jsonl, json, csv.")
     ],
     control: Annotated[
         bool, typer.Option("--control", help="Of like kind and date, and not ours to protect.")
@@ -77,22 +78,9 @@ def seal(
     as_json: Json = False,
 ) -> None:
     """Propose twins for manuscripts; with --approve, let the key choose, and write the copies to publish."""
-    from dyemark.errors import InputError
-    from dyemark_gateway.actions import seals, works
+    from dyemark_gateway.actions import works
 
-    if approve and canaries:
-        raise InputError("canaries must be proposed and read first; leave out --approve")
-    sealer, done, refused = seals.Sealer(open_home()), [], []
-    for file in list(works.files(paths)):
-        try:
-            if isinstance(file, InputError):
-                raise file
-            path, name = file
-            done.append(sealer.approve(path, name, out) if approve else sealer.propose(path, name, canaries))
-        except InputError as error:
-            refused.append(str(error))
-    if not done:
-        raise InputError(refused[0] if refused else "there is no file in that folder; name another")
+    done, refused = works.seal(open_home(), paths, canaries, out if approve else None)
     rows = ((one.name, one.state, one.pairs, one.canaries, one.file) for one in done)
     advice = (
         "Publish only these copies, then run `dyemark works publish`. Run `dyemark keys backup` now."

@@ -1,0 +1,160 @@
+"""Transcripts and prompts, as people save them."""
+
+import csv
+import io
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from dyemark.errors import InputError
+from dyemark.transcripts import Exchange, TranscriptFile
+from dyemark_detectors.grading import TASKS
+from dyemark_detectors.prompts.pools import PROMPTS, Pool
+
+PAIRS = [("Name a café, please.", 'Try "Chez Lu";\nit is near.'), ("1,5 + 2?", "3,5"), ("Why | not?", "")]
+
+SHAPES = {
+    "ours": lambda a, b: {"prompt": a, "reply": b},
+    "capitals": lambda a, b: {"ID": 7, " Prompt": a, "REPLY ": b},
+    "question": lambda a, b: {"question": a, "answer": b},
+    "with a gold answer": lambda a, b: {"prompt": a, "answer": "gold", "reply": b},
+    "alpaca": lambda a, b: {"instruction": a, "input": "", "output": b},
+    "openai": lambda a, b: {
+        "messages": [{"role": "user", "content": a}, {"role": "assistant", "content": b}]
+    },
+    "request and response": lambda a, b: {
+        "messages": [{"role": "User", "content": [{"type": "text", "text": a}, {"type": "image_url"}]}],
+        "response": b,
+    },
+    "sharegpt": lambda a, b: {"conversations": [{"from": "human", "value": a}, {"from": "gpt", "value": b}]},
+}
+
+
+def lines(rows, end="\n"):
+    return "".join(json.dumps(row) + end for row in rows)
+
+
+def table(rows, separator=",", quoting=csv.QUOTE_MINIMAL):
+    writer = csv.writer(out := io.StringIO(), delimiter=separator, quoting=quoting, lineterminator="\n")
+    writer.writerow(rows[0])
+    writer.writerows([json.dumps(c) if isinstance(c, list) else c for c in row.values()] for row in rows)
+    return out.getvalue()
+
+
+SAVINGS = {
+    "lines.jsonl": lines,
+    "lines.json": lines,
+    "spaced.jsonl": lambda rows: "\n" + lines(rows, " \n\n"),
+    "commas.jsonl": lambda rows: lines(rows, ",\n"),
+    "list.json": json.dumps,
+    "indented.JSON": lambda rows: json.dumps(rows, indent=2, ensure_ascii=False),
+    "indented.jsonl": lambda rows: "\n".join(json.dumps(row, indent=2) for row in rows),
+    "wrapped.json": lambda rows: json.dumps({"version": 1, "data": rows}, indent=1),
+    "fenced.txt": lambda rows: f"```json\n{json.dumps(rows, indent=1)}\n```\n",
+    "commas.csv": table,
+    "quoted.CSV": lambda rows: table(rows, quoting=csv.QUOTE_ALL),
+    "semicolons.csv": lambda rows: "sep=;\n" + table(rows, ";"),
+    "tabs.tsv": lambda rows: table(rows, "\t"),
+    "titled.csv": lambda rows: "Prompt,,\n,,\n" + table(rows) + ",,\n\n",
+    "joined.csv": lambda rows: table(rows[:1]) + "\ufeff" + table(rows[1:]),
+}
+
+
+def saved(folder, name, text):
+    (folder / name).write_bytes(text.encode())
+    return folder / name
+
+
+@pytest.mark.parametrize("saving", SAVINGS)
+def test_every_shape_reads_alike_however_it_was_saved(tmp_path, saving):
+    for shape in SHAPES.values():
+        text = SAVINGS[saving]([shape(*pair) for pair in PAIRS])
+        for form in text, "\ufeff" + text.replace("\n", "\r\n"):
+            path = saved(tmp_path, saving, form)
+            assert list(TranscriptFile(path)) == [Exchange(prompt=a, reply=b) for a, b in PAIRS]
+            assert [row.prompt for row in PROMPTS.read(path)] == [a for a, _ in PAIRS]
+
+
+def test_all_that_the_model_was_shown_is_prompt_and_only_its_own_words_are_reply(tmp_path):
+    roles = "system", "user", "assistant", "tool", "user", "assistant"
+    messages = [{"role": role, "content": text} for role, text in zip(roles, "SABTCD", strict=True)]
+    rows = [
+        {"messages": messages},
+        {"messages": messages, "reply": "E"},
+        {"system": "S", "instruction": "A", "input": "I", "output": "B"},
+    ]
+    path = saved(tmp_path, "t.jsonl", lines(rows))
+    assert [(one.prompt.split(), one.reply.split()) for one in TranscriptFile(path)] == [
+        ([*"SATC"], [*"BD"]),
+        ([*"SABTCD"], ["E"]),
+        ([*"SAI"], ["B"]),
+    ]
+    assert [(one.prompt, one.answer) for one in TASKS.read(path)] == [("A", "B"), ("A", "E"), ("A\n\nI", "B")]
+
+
+def test_a_pool_has_one_digest_as_a_column_a_list_or_rows_with_empty_cells(tmp_path):
+    files = {
+        "a.jsonl": '{"prompt": "Red, or blue?"}\n{"prompt": "Why; and when?"}',
+        "b.csv": "Prompt\nRed, or blue?\nWhy; and when?\n",
+        "c.json": '{"prompts": ["Red, or blue?", "Why; and when?"]}',
+        "d.csv": 'prompt;domain;priority\nRed, or blue?;;\n"Why; and when?";general;0\n',
+    }
+    assert len({Pool.read(saved(tmp_path, *file)).digest for file in files.items()}) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("t.csv", "a,b\nprivate,1\n", "no header in the first 20 lines; add one with prompt and reply"),
+        ("t.csv", "prompt,reply\na,b\nprivate, too,c\n", ":3: more cells than the header"),
+        ("t.csv", 'prompt,reply\na,b\n"private,c\nd,e\n', ":3: a quote is not closed"),
+        ("t.csv", "prompt,output,answer\nprivate,b,c\n", ":2: either output or answer could be meant"),
+        ("t.csv", "prompt,reply,Reply\nprivate,b,c\n", ":2: reply is set twice"),
+        ("t.json", '[{"prompt": "a", "reply": "b"}, {"prompt": "private"}]', "item 2: reply: this field is"),
+        ("t.json", '[\n{"prompt": "a", "reply": "b"},\n{"prompt": "private', ":3: not a JSON object"),
+        ("t.jsonl", '{"prompt": "a", "tags": ["private"]}', ":1: reply: this field is missing"),
+        ("t.jsonl", '{"messages": [{"role": "private", "content": ""}]}', "turn 1 has no known role"),
+        ("t.jsonl", '{"messages": [{"role": "user", "body": "private"}]}', "turn 1 has no text"),
+        ("t.jsonl", '{"messages": "private"}', "messages: write a list"),
+    ],
+)
+def test_an_ambiguous_or_broken_file_is_refused_with_its_place_and_without_its_text(
+    tmp_path, name, text, message
+):
+    with pytest.raises(InputError, match=message) as caught:
+        list(TranscriptFile(saved(tmp_path, name, text)))
+    assert "private" not in str(caught.value)
+
+
+TEXT = st.text(st.characters(exclude_categories=["Cs"], exclude_characters="\0\r"))
+NAMES = st.sampled_from(["prompt", "reply", "messages", "role", "content", "input", "system", "data", "user"])
+ANY_JSON = st.recursive(
+    st.none() | st.floats() | st.integers() | NAMES | TEXT,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=4),
+)
+
+
+@given(
+    st.lists(st.tuples(TEXT.map("Q{}".format), TEXT), min_size=2, max_size=4),
+    st.sampled_from(list(SHAPES)),
+    st.sampled_from(list(SAVINGS)),
+)
+def test_any_text_comes_back_whole(tmp_path_factory, pairs, shape, saving):
+    text = SAVINGS[saving]([SHAPES[shape](*pair) for pair in pairs])
+    path = saved(tmp_path_factory.getbasetemp(), saving, text)
+    assert [(one.prompt, one.reply) for one in TranscriptFile(path)] == pairs
+
+
+@given(
+    ANY_JSON.map(json.dumps) | st.lists(NAMES | st.sampled_from('",;\n{}[]:') | TEXT).map("".join),
+    st.sampled_from(["t.csv", "t.json"]),
+)
+def test_any_file_gives_rows_or_one_line_that_names_it(tmp_path_factory, text, name):
+    path = saved(tmp_path_factory.getbasetemp(), name, text)
+    for read in TranscriptFile, PROMPTS.read, TASKS.read:
+        try:
+            assert all(isinstance(row.prompt, str) for row in read(path))
+        except InputError as error:
+            assert str(error).startswith(str(path)) and "\n" not in str(error)
