@@ -14,6 +14,8 @@ import psutil
 from anyio.from_thread import start_blocking_portal
 from mcp import Client, StdioServerParameters
 
+from dyemark.home import Home
+from dyemark.store.rounds import open_rounds
 from tests.rigs.programs import from_debian
 from tests.support import DYEMARK, Cli
 
@@ -75,15 +77,14 @@ def python(home: Path) -> Iterator[Caller]:
 
 @contextmanager
 def _http(home: Path, server: str, address: str, token: str) -> Iterator[Caller]:
+    database = Home(home, {}).database
     with Cli(home).serving(server) as (process, at):
         client = httpx.Client(base_url=at[address], headers={"authorization": f"Bearer {token}"}, timeout=600)
 
         def call(path: str, body: object = None) -> None:
             answer = client.request("GET" if body is None else "POST", path, json=body).raise_for_status()
-            while answer.status_code == 202:  # a round, which is done when it has a finding
+            while answer.status_code == 202 and open_rounds(database):
                 time.sleep(0.05)
-                if client.get("/v1/findings?limit=1").json()["items"][0]["round"] == answer.json()["id"]:
-                    break
 
         yield _metered(call, process.pid)
 

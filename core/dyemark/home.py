@@ -32,6 +32,8 @@ class Home:
     ) -> None:
         """Unless told to `keep_models`, one leaves memory when the work that needed it ends."""
         self.kept_models: dict[str, Any] | None = {} if keep_models else None
+        self.derived_keys: dict[str, Key] = {}
+        """Customers' keys by ID, which take longer to read and derive than to test."""
         self.given_secret = environment.get(SECRET_VARIABLE, "")
         """The environment's master secret, which stands in for the file."""
         try:

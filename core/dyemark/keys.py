@@ -21,6 +21,9 @@ class Key:
     spec: KeySpec
     seed: bytes = field(repr=False)
 
+    def __hash__(self) -> int:
+        return hash(self.seed)
+
     def commitment(self, plan: Plan) -> str:
         """A hash that can be published now and checked once the seed is disclosed."""
         parts = [b"dyemark/1/commitment", self.spec.canonical(), plan.canonical(), self.seed.hex().encode()]

@@ -1,6 +1,7 @@
 """When a suspect is probed: `never`, or a cron line in UTC."""
 
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import Annotated
 
 from pydantic import AfterValidator
@@ -13,21 +14,23 @@ _NAMED = {"hourly": "0 * * * *", "daily": "0 0 * * *", "weekly": "0 0 * * 1", "m
 _INSTANT = timedelta(milliseconds=500)
 
 
-def _step(schedule: str, moment: datetime, back: bool) -> datetime:
+@lru_cache(4096)
+def _step(schedule: str, minute: datetime, back: bool) -> datetime:
+    """Cached, since the watcher asks for every suspect in every second."""
     from croniter import croniter
 
-    slots = croniter(_NAMED.get(schedule, schedule), moment.replace(microsecond=0) + _INSTANT)
+    slots = croniter(_NAMED.get(schedule, schedule), minute + _INSTANT)
     return slots.get_prev(datetime) if back else slots.get_next(datetime)
 
 
 def last_slot(schedule: str, moment: datetime) -> datetime:
     """At or before the moment."""
-    return _step(schedule, moment, back=True)
+    return _step(schedule, moment.replace(second=0, microsecond=0), back=True)
 
 
 def next_slot(schedule: str, moment: datetime) -> datetime:
     """After the moment."""
-    return _step(schedule, moment, back=False)
+    return _step(schedule, moment.replace(second=0, microsecond=0), back=False)
 
 
 def _readable(text: str) -> str:

@@ -59,9 +59,10 @@ class Worker:
         database, settings, moment = self.home.database, self.home.settings, now()
         opened = store.open_rounds(database)
         busy = {round.suspect for round in opened if round.cause != "pulse"}
+        begun = {*self._begun.values()}
         for one in list_suspects(database):
-            for draft in agenda.due(one, settings.probing, settings.watcher.pulse_minutes, moment):
-                if one.suspect.name not in busy and self._begun.get((draft.suspect, draft.cause)) != draft.id:
+            for draft in agenda.due(one, settings.probing, settings.watcher.pulse_minutes, moment, begun):
+                if one.suspect.name not in busy:
                     opened += filter(None, [store.start_round(database, one.suspect, draft)])
                     self._begun[draft.suspect, draft.cause] = draft.id
         # One round at a time for each suspect, so that its limits hold across workers.

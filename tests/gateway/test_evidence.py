@@ -338,7 +338,7 @@ def test_disclosing_hands_over_one_key_replaces_it_and_bars_it(home, cli, provid
     assert "has been disclosed" in cli.refuses("check", file, "--key", old.spec.id)
     assert "never overwrites" in cli.refuses("keys", "disclose", old.spec.id)
     commitments.disclose(home, acme.id)
-    tried = {key.spec.id for key in keys.of_customers(home, home.stored_keys())}
+    tried = {key.spec.id for key in keys.of_customers(home)}
     assert (other.id in tried, acme.id in tried, len(tried)) == (True, False, 2)
 
     homes.backup(home, tmp_path / "backup", "a long passphrase")

@@ -105,9 +105,12 @@ def rearm(connection: Connection, suspect: str) -> None:
         _set_standing(connection, Standing(**record | {"acknowledged_key": None}))
 
 
-def list_standings(database: Engine) -> list[Standing]:
+def list_standings(database: Engine, **wanted: str) -> list[Standing]:
     with database.connect() as connection:
-        return [Standing(**record) for record in connection.scalars(select(standings.c.record))]
+        return [
+            Standing(**record)
+            for record in connection.scalars(select(standings.c.record).filter_by(**wanted))
+        ]
 
 
 def count_findings(database: Engine) -> list[tuple[str, str, str, int]]:

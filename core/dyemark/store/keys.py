@@ -51,6 +51,13 @@ def list_keys(
         return [StoredKey(**row) for row in rows.mappings()]
 
 
+def list_holders(database: Engine) -> dict[str, str]:
+    """By the ID of each customer's key, oldest first."""
+    query = select(keys.c.id, keys.c.customer).filter_by(role="customer").order_by("created_at", "id")
+    with database.connect() as connection:
+        return dict(connection.execute(query).tuples().all())
+
+
 def keys_version(database: Engine) -> tuple[int, ...]:
     """Changes whenever the keys that a worker can't derive do."""
     query = select(func.count(), func.count(keys.c.retired_at), func.count().filter(keys.c.automatic))

@@ -1,5 +1,6 @@
 """Which rounds are due."""
 
+from collections.abc import Container
 from datetime import UTC, datetime
 
 from sqlalchemy import Engine
@@ -29,7 +30,9 @@ def period(moment: datetime, minutes: float) -> datetime:
     return datetime.fromtimestamp(moment.timestamp() // (60 * minutes) * 60 * minutes, UTC)
 
 
-def due(one: Registered, probing: Probing, pulse_minutes: float, moment: datetime) -> list[Round]:
+def due(
+    one: Registered, probing: Probing, pulse_minutes: float, moment: datetime, begun: Container[str] = ()
+) -> list[Round]:
     """The latest slots only: one that was missed is not made up for. Every worker gives them the same IDs."""
     suspect = one.suspect
     if one.state != "active" or suspect.schedule == NEVER:
@@ -39,15 +42,9 @@ def due(one: Registered, probing: Probing, pulse_minutes: float, moment: datetim
     )
     slots["schedule"] = last_slot(suspect.schedule, moment)
     return [
-        draft(
-            suspect,
-            cause,
-            probing,
-            id=f"{suspect.name}/{cause}/{slot:%Y%m%dT%H%M%S}",
-            slot=slot,
-            started_at=moment,
-        )
+        draft(suspect, cause, probing, id=id, slot=slot, started_at=moment)
         for cause, slot in slots.items()
+        if (id := f"{suspect.name}/{cause}/{slot:%Y%m%dT%H%M%S}") not in begun
     ]
 
 
@@ -83,7 +80,7 @@ def retry(database: Engine, one: Registered, pulse: Round) -> None:
         or 2 * one.false_alarms_used.get("reserve", 0) >= pot_size(one.suspect)
     ):
         return
-    latest = (standing.latest for standing in list_standings(database))
+    latest = (standing.latest for standing in list_standings(database, suspect=name))
     if any(
         finding.round == last.id and finding.reason in ("endpoint down", "our fault") for finding in latest
     ):

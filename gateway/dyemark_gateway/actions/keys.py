@@ -1,7 +1,7 @@
 """Making, rotating and retiring keys."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from sqlalchemy import Engine
 
@@ -14,7 +14,7 @@ from dyemark.keys import Key, Secret
 from dyemark.marks import Plan
 from dyemark.policy import Layer
 from dyemark.store.commitments import disclosed_keys, list_amendments
-from dyemark.store.keys import change_keys, list_keys
+from dyemark.store.keys import change_keys, list_holders, list_keys
 from dyemark_detectors.prompts.pools import PLANNER_VERSION, Pool
 from dyemark_gateway.actions import ledger
 
@@ -49,13 +49,21 @@ def page(home: Home, limit: int, offset: int) -> list[StoredKey]:
     return list_keys(home.database, limit=limit, offset=offset)
 
 
-def of_customers(home: Home, stored: Iterable[StoredKey]) -> dict[Key, str]:
+def of_customers(home: Home) -> dict[Key, str]:
     """Those that can still be tested, each with its holder."""
-    disclosed = disclosed_keys(home.database)
+    ledger.catch_up(home)
+    home.require_secret()
+    holders, disclosed, derived = (
+        list_holders(home.database),
+        disclosed_keys(home.database),
+        home.derived_keys,
+    )
+    if holders.keys() - derived.keys():
+        derived |= {key.id: home.secret.key(key.spec) for key in home.stored_keys() if key.id not in derived}
     return {
-        home.secret.key(key.spec): key.customer
-        for key in stored
-        if key.customer and key.spec.tokenizer == home.tokenizer.fingerprint and key.id not in disclosed
+        derived[id]: holder
+        for id, holder in holders.items()
+        if derived[id].spec.tokenizer == home.tokenizer.fingerprint and id not in disclosed
     }
 
 

@@ -70,13 +70,14 @@ def _check(
     home: Home, text: Transcript, name: str | None, key_ids: Sequence[str], progress: Progress
 ) -> Finding:
     deque(text, maxlen=0)  # A fault on the last line shows before the slow work starts.
-    stored, tried = {key.id: key for key in keys.list_all(home)}, home.house_keys(key_ids)
+    owners, tried = keys.of_customers(home), home.house_keys(key_ids)
     if not key_ids and name in (None, *methods.EXACT):
-        tried += keys.of_customers(home, stored.values())
+        tried += owners
     method, tried = methods.choose(home, name, tried, bool(key_ids), (), progress)
     if not isinstance(method, Weigher):
         return add_finding(home.database, method.judge(text, tried, 0, origin="check"))
-    customers = {key: owner for key in tried if (owner := stored[key.spec.id].customer)}
+    customers = {key: owners[key] for key in tried if key in owners}
+    stored = {key.id: key for key in home.stored_keys(derivable=False)}
     house = _layerings([key for key in tried if key not in customers], stored)
     return add_finding(home.database, attribute(method, text, house, customers, ONE_OFF_THRESHOLD))
 

@@ -18,7 +18,7 @@ from dyemark_gateway.actions import commitments, engines, keys, methods, probes,
 
 def trace(home: Home, name: str, probing: Probing, progress: Progress = silent) -> Finding:
     """It accuses no suspect and raises no alert, so it takes nothing of the suspect's false-alarm budget."""
-    one, customers = suspects.get(home, name), keys.of_customers(home, keys.list_all(home))
+    one, customers = suspects.get(home, name), keys.of_customers(home)
     if not customers:
         raise InputError("no customer has had a key; set `policy.customer_keys: all`, before a theft")
     reference = Remembering(engines.reference(home)) if probing.method == "residual" else None
