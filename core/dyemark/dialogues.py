@@ -1,6 +1,7 @@
 """Who said what in a row, in our fields and in those of OpenAI, ShareGPT and Alpaca."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
@@ -14,19 +15,33 @@ _REPLIES = "reply", "response", "output", "completion", "answer"
 _CONVERSATIONS = "messages", "conversations", "conversation"
 _SPEAKERS: dict[str, Speaker] = {
     **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot"), "model"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "bing", "bard"), "model"),
     **dict.fromkeys(("system", "developer", "tool", "function", "function_call", "observation"), "other"),
 }
+_BEFORE = re.compile(r"system.*(?<!_id)(?<!_fingerprint)|instructions|history|documents?|passages?|tools")
+_AFTER = "input", "inputs", "context", "contexts"
+_NO_TEXT = "type", "role", "from", "id", "tool_use_id", "media_type", "cache_control"
+_MARKERS = [
+    re.compile(rf'"({"|".join(names)})"\s*:', re.I)
+    for names in ((*_PROMPTS, *_CONVERSATIONS, "input", "role", "from"), (*_REPLIES, "content", "value"))
+]
+
+
+def names_both_sides(text: str) -> bool:
+    """Whether JSON in this text, however faulty, seems to hold prompts with their replies."""
+    return all(marker.search(text) for marker in _MARKERS)
 
 
 def as_exchange(row: Fields) -> Fields:
     """The reply is all that the model wrote, and the prompt all that it was shown, which is never scored."""
     turns, given = list(_turns(row)), _one_of(row, _REPLIES)
-    fields = {"prompt": _joined([text for who, text in turns if given or who != "model"])} if turns else {}
-    if given:
-        return fields | {"reply": _text(row[given])}
-    if row.keys() & {*_CONVERSATIONS}:
-        return fields | {"reply": _joined([text for who, text in turns if who == "model"])}
+    if not turns:
+        return {"reply": row[given]} if given else {}
+    if given and (row[given] or not _conversation(row)):
+        turns = [*(("other", text) for _, text in turns), *_answer(row[given], given)]
+    fields = {"prompt": _joined([text for who, text in turns if who != "model"])}
+    if given or _conversation(row):
+        fields["reply"] = _joined([text for who, text in turns if who == "model"])
     return fields
 
 
@@ -40,8 +55,10 @@ def as_task(row: Fields) -> Fields:
     """A prompt, with its first reply as the answer."""
     if "answer" not in row:
         replies = (text for who, text in _turns(row) if who == "model")
-        row = row | {"answer": _text(row[name]) if (name := _one_of(row, _REPLIES)) else next(replies, "")}
-    return as_prompt(row)
+        if name := _one_of(row, _REPLIES):
+            replies = (text for who, text in _answer(row[name], name) if who == "model")
+        row = row | {"answer": next(replies, "")}
+    return as_prompt(row | {"expect": str(row.get("expect") or "").strip().lower() or None})
 
 
 def _one_of(row: Fields, names: Sequence[str]) -> str | None:
@@ -52,18 +69,59 @@ def _one_of(row: Fields, names: Sequence[str]) -> str | None:
     return found[0] if found else None
 
 
+def _conversation(row: Fields) -> str | None:
+    """Beside a prompt, such a field may be empty, or hold an ID."""
+    if row.keys() & {*_PROMPTS}:
+        row = {
+            name: one for name, one in row.items() if name in _CONVERSATIONS and str(one).lstrip()[:1] == "["
+        }
+    return _one_of(row, _CONVERSATIONS)
+
+
 def _turns(row: Fields) -> Iterator[Turn]:
-    conversation = _one_of(row, _CONVERSATIONS)
-    asked = None if conversation else _one_of(row, _PROMPTS) or ("input" if "input" in row else None)
-    if (conversation or asked) and isinstance(row.get("system"), str):
-        yield "other", row["system"]
-    if conversation:
-        yield from _messages(row[conversation], conversation)
-    elif asked:
-        more = [
-            row[name] for name in ("input", "context") if name != asked and isinstance(row.get(name), str)
-        ]
-        yield "user", _joined([_text(row[asked]), *more])
+    """Whatever the model may have seen is among them: an echo of it must not count against the model."""
+    conversation = _conversation(row)
+    if not (asked := _one_of(row, _PROMPTS) or ("input" if "input" in row else None)) and not conversation:
+        return
+    for name, value in row.items():
+        if name != asked and (name in _PROMPTS or _BEFORE.fullmatch(name) or (name in _AFTER and not asked)):
+            yield "other", _shown(value)
+    said = list(_messages(row[conversation], conversation)) if conversation else []
+    if asked:
+        parts = [_shown(row[name]) for name in dict.fromkeys((asked, *_AFTER)) if name in row]
+        if ("user", text := _joined(parts)) not in said:
+            yield "user", text
+    yield from said
+
+
+def _answer(value: Any, name: str) -> Iterator[Turn]:
+    """Text, or messages, or a whole response of OpenAI's."""
+    if isinstance(value, dict):
+        value = (
+            [one.get("message", one) for one in value["choices"][:1]]
+            if _objects(value.get("choices"))
+            else [value]
+        )
+    if _objects(value) and any(plainly_named(one.items()).keys() & {"role", "from"} for one in value):
+        yield from _messages(value, name)
+    elif (
+        _objects(value)
+        and value
+        and not any(plainly_named(one.items()).keys() & {"type", "text"} for one in value)
+    ):
+        raise ValueError(f"{name}: must be text, or a list of messages")
+    else:
+        yield "model", _text(value)
+
+
+def _shown(value: Any) -> str:
+    """All the text in it, whatever its shape."""
+    if isinstance(value, dict):
+        fields = plainly_named(value.items())
+        if re.search("image|audio", str(fields.get("type"))):
+            return ""
+        value = [one for name, one in fields.items() if name not in _NO_TEXT]
+    return str(_joined([_shown(one) for one in value] if isinstance(value, list) else [value]))
 
 
 def _messages(messages: Any, name: str) -> Iterator[Turn]:
@@ -80,7 +138,7 @@ def _messages(messages: Any, name: str) -> Iterator[Turn]:
             raise ValueError(f"{name}: turn {number} has no known role; write user, assistant or system")
         if not message.keys() & {"content", "value", "text", "tool_calls", "function_call"}:
             raise ValueError(f"{name}: turn {number} has no text; give it a `content`")
-        yield who, _text(_content(message))
+        yield who, (_text if who == "model" else _shown)(_content(message))
 
 
 def _objects(value: Any) -> bool:
@@ -93,7 +151,7 @@ def _content(part: Fields) -> Any:
 
 def _text(value: Any) -> Any:
     """Of a list of parts, where a picture has none. What is no text is left for the row's shape to refuse."""
-    return _joined([_content(part) for part in value]) if _objects(value) else value
+    return _joined([_content(plainly_named(one.items())) for one in value]) if _objects(value) else value
 
 
 def _joined(parts: Sequence[Any]) -> Any:

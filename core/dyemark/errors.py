@@ -35,6 +35,8 @@ def first_fault(error: _Invalid) -> str:
     cause = {
         "extra_forbidden": "unknown field; correct its spelling or remove it",
         "string_type": "must be text; put it in quotes",
+        "float_parsing": "write a plain number, with a point and no comma or unit, such as 1500.5",
+        "int_parsing": "write a whole number, with no comma or unit, such as 20000",
         "missing": "this field is missing; add it",
     }.get(fault["type"], fault["msg"].removeprefix("Value error, "))
     return f"{field}: {cause}" if field else cause

@@ -59,4 +59,5 @@ def new_file(path: Path, private: bool = False, replace: bool = False) -> Iterat
 
 
 def not_text(path: Path) -> InputError:
-    return InputError(f"{path}: not UTF-8 text; save it as plain text in UTF-8")
+    kind = "CSV" if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".csv") else "plain text"
+    return InputError(f"{path}: not UTF-8 text; save it as {kind} in UTF-8")

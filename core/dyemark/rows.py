@@ -25,6 +25,7 @@ _TITLE_LINES = 20
 _SEPARATORS = "\x1f,;\t|"
 """The first is in no text, and keeps a table of one column whole."""
 _BLANK = _SEPARATORS + " \r\n\xa0"
+_NAME = re.compile(r"[\s\ufeff]*+(?:[\w#.-]++\s*+){1,3}")
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]+|```\w*)*+")
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # pandas writes NaN for nothing
 
@@ -34,6 +35,10 @@ Placed = Iterator[tuple[str, object]]
 """Each value of a file, after its place there."""
 
 csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW_CHARACTERS))
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in _TABLES
 
 
 def holds_rows(path: Path) -> bool:
@@ -72,7 +77,7 @@ class Layout(Generic[Row]):
     def rows_or_errors(self, path: Path) -> Iterator[Row | InputError]:
         """For a reader that goes on after a bad row."""
         with open_text(path) as file:
-            tabular = path.suffix.lower() in _TABLES
+            tabular = is_table(path)
             for place, value in self._table(_lines(file, path), path) if tabular else self._json(file, path):
                 try:
                     yield self.parse(value, f"{path}:{place}")
@@ -84,11 +89,16 @@ class Layout(Generic[Row]):
             if isinstance(value, ValueError):
                 raise value
             if not isinstance(value, Mapping):
-                fields = ", ".join(f'"{name}": "…"' for name in self._required)
+                wanted = ", ".join(f'"{name}": "…"' for name in self._required)
                 raise ValueError(
-                    f"not a JSON object; write each row as {{{fields}}}, or save a table as .csv"
+                    f"not a JSON object; write each row as {{{wanted}}}, or save a table as .csv"
                 )
-            return self.shape.model_validate(self.adapt(plainly_named(value.items())))
+            fields = self.adapt(plainly_named(value.items()))
+            return self.shape.model_validate(
+                {name: one for name, one in fields.items() if one is not None or name not in self._optional}
+            )
+        except RecursionError:
+            raise InputError(f"{place}: nested too deeply; flatten it") from None
         except ValidationError as error:
             raise InputError(f"{place}: {first_fault(error)}") from None
         except ValueError as error:
@@ -112,7 +122,7 @@ class Layout(Generic[Row]):
     def _json(self, file: TextIO, path: Path) -> Placed:
         for line, value in _json_values(file, path):
             if isinstance(value, dict) and self._wraps(value):
-                [value] = (one for one in value.values() if isinstance(one, list))
+                value = next((one for one in value.values() if isinstance(one, list) and one), [])
             if not isinstance(value, list):
                 yield line, value
                 continue
@@ -122,20 +132,26 @@ class Layout(Generic[Row]):
 
     def _wraps(self, fields: Fields) -> bool:
         """As `{"data": […]}` does."""
-        lists = [one for one in fields.values() if isinstance(one, list)]
+        lists = [(name, one) for name, one in fields.items() if isinstance(one, list) and one]
         if len(lists) != 1 or self._fits(fields):
             return False
-        return len(fields) == 1 or any(isinstance(one, dict) and self._fits(one) for one in lists[0][:1])
+        [(name, [first, *_])] = lists
+        return len(fields) == 1 or self._fits(first if isinstance(first, dict) else [name.removesuffix("s")])
 
     def _header(self, opening: list[str], path: Path) -> tuple[int, str]:
-        """Its line and its separator. A title may be one of its names, so a header right below that wins."""
+        """Its line and its separator. A title may be one of its names, so mere names right below it win."""
         found = None
         for number, line in enumerate(opening):
-            fitting = (one for one in _SEPARATORS if self._fits(next(csv.reader([line], delimiter=one), ())))
-            if separator := next(fitting, None):
-                found = number, separator
-            elif found and line.strip(_BLANK):
+            if not line.strip(_BLANK):
+                continue
+            separator = next((one for one in _SEPARATORS if self._fits(_cells(line, one))), None)
+            cells = _cells(line, separator or ",")
+            if found and not (separator and all(map(_NAME.fullmatch, cells))):
                 break
+            if separator:
+                found = number, separator
+                if len(cells) > 1:
+                    break
         if not found:
             wanted = " and ".join(self._required)
             raise InputError(f"{path}: no header in the first {_TITLE_LINES} lines; add one with {wanted}")
@@ -144,7 +160,10 @@ class Layout(Generic[Row]):
     def _table(self, lines: Iterator[str], path: Path) -> Placed:
         opening = list(islice(lines, _TITLE_LINES))
         start, separator = self._header(opening, path)
-        reader = csv.reader(chain(opening[start:], lines), delimiter=separator, strict=True)
+        spaced = f"{separator} " in opening[start]
+        reader = csv.reader(
+            chain(opening[start:], lines), delimiter=separator, skipinitialspace=spaced, strict=True
+        )
         line = start + 1
         try:
             names = [_plain(cell) for cell in next(reader)]
@@ -169,6 +188,11 @@ class Layout(Generic[Row]):
         except ValueError as error:
             return error
         return {name: cell for name, cell in fields.items() if cell.strip() or name not in self._optional}
+
+
+def _cells(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), ())
+    return [cell for cell in cells if cell.strip()]
 
 
 def _is_name(cell: str, name: str) -> bool:

@@ -99,6 +99,8 @@ def plainly_spelled(value: Any, name: str = "") -> Any:
     """Names, and the words that a field chooses among, read alike in any letter case."""
     if isinstance(value, dict) and name != "api_keys":
         return {own: plainly_spelled(one, own) for own, one in plainly_named(value.items()).items()}
+    if value is None and name in ("suspects", "rules"):
+        return []
     if isinstance(value, list):
         return [plainly_spelled(one, name) for one in value]
     return value.strip().lower() if isinstance(value, str) and name in _CHOICES else value

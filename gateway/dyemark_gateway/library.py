@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from dyemark_middleware.transformers_plugin import MarkingProcessor
 
 
+def _several(names: Sequence[str]) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names
+
+
 class Dyemark:
     """One home. Keep the object: it holds the connections and any model. It raises `DyemarkError`."""
 
@@ -37,7 +41,7 @@ class Dyemark:
     ) -> Finding:
         """Did our model write this, and for whom? A `str` is the text itself, and a `Path` is its file."""
         return texts.check(
-            self._current(), GivenText(text) if isinstance(text, str) else Path(text), method, keys
+            self._current(), GivenText(text) if isinstance(text, str) else Path(text), method, _several(keys)
         )
 
     @explaining()
@@ -56,7 +60,7 @@ class Dyemark:
             if isinstance(transcript, str | PathLike)
             else [EXCHANGES.parse(row, f"row {number}") for number, row in enumerate(transcript, start=1)]
         )
-        return texts.audit(self._current(), source, method, keys, decoys, anchors)
+        return texts.audit(self._current(), source, method, _several(keys), decoys, _several(anchors))
 
     @cached_property
     def _gateway(self) -> "LocalGateway":

@@ -25,6 +25,13 @@ PARTING_SECONDS = 3.0
 BUCKETS = (1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 1e-2, 0.1, float("inf"))
 
 
+def _finishes(chore: Chore) -> bool:
+    thread = threading.Thread(target=chore.run, daemon=True)
+    thread.start()
+    thread.join(PARTING_SECONDS)
+    return not thread.is_alive()
+
+
 class Recorder:
     def __init__(self, spool: Spool, database: Engine) -> None:
         # Requests only append, which takes no lock.
@@ -70,7 +77,7 @@ class Recorder:
     def flush(self) -> None:
         """For a caller that starts no threads. What the database can't take waits in the spool."""
         self._write()
-        self._shipping.run()
+        _finishes(self._shipping)
 
     def _write(self) -> None:
         with self._lock:
@@ -102,10 +109,7 @@ class Recorder:
         self._ending = True
         # On threads, since a signal may interrupt this very work, and the database may hang.
         for chore in [self._spooling] if self._shipping.failure else [self._spooling, self._shipping]:
-            thread = threading.Thread(target=chore.run, daemon=True)
-            thread.start()
-            thread.join(PARTING_SECONDS)
-            if thread.is_alive():
+            if not _finishes(chore):
                 chore.failure = "too slow"
 
     def _terminate(self, number: int, frame: FrameType | None) -> None:

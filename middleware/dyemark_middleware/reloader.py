@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from contextlib import suppress
 
 from sqlalchemy import Engine
 from sqlalchemy.exc import OperationalError
@@ -48,7 +49,8 @@ class Reloader:
     def refresh(self) -> None:
         """For a caller that starts no threads."""
         self._reload_policy()
-        self._reload_keys()
+        with suppress(OperationalError):  # The keys last read stand.
+            self._reload_keys()
 
     def _reload_policy(self) -> None:
         valid = False

@@ -56,6 +56,7 @@ SAVINGS = {
     "commas.csv": table,
     "quoted.CSV": lambda rows: table(rows, quoting=csv.QUOTE_ALL),
     "semicolons.csv": lambda rows: "sep=;\n" + table(rows, ";"),
+    "spaced.csv": lambda rows: table(rows, "\udc00", quoting=csv.QUOTE_ALL).replace("\udc00", ", "),
     "tabs.tsv": lambda rows: table(rows, "\t"),
     "titled.csv": lambda rows: "Prompt,,\n,,\n" + table(rows) + ",,\n\n",
     "joined.csv": lambda rows: table(rows[:1]) + "\ufeff" + table(rows[1:]),
@@ -92,6 +93,51 @@ def test_all_that_the_model_was_shown_is_prompt_and_only_its_own_words_are_reply
         ([*"SAI"], ["B"]),
     ]
     assert [(one.prompt, one.answer) for one in TASKS.read(path)] == [("A", "B"), ("A", "E"), ("A\n\nI", "B")]
+
+
+SAID = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "R"}]
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": None, "prompt": "SEEN", "reply": "R"},
+        {"conversation": 17, "prompt": "SEEN", "reply": "R"},
+        {"prompt": "SEEN", "messages": SAID},
+        {"System Prompt": "SEEN", "prompt": "Q", "reply": "R"},
+        {"system": [{"type": "text", "text": "SEEN"}], "messages": SAID, "response": None},
+        {"question": "Q", "context": ["SEEN"], "answer": "R"},
+        {"instruction": "Q", "input": {"text": "SEEN"}, "output": [{"Type": "text", "Text": "R"}]},
+        {"history": [["SEEN", "ok"]], "instruction": "Q", "output": "R"},
+        {"prompt": "Q", "instruction": "SEEN", "reply": "R"},
+        {"prompt": "Q", "response": [{"role": "user", "content": "SEEN"}, SAID[1]]},
+        {"prompt": "SEEN", "response": {"choices": [{"message": SAID[1]}]}},
+        {
+            "messages": [
+                {"role": "user", "content": [{"type": "tool_result", "content": [{"text": "SEEN"}]}]},
+                SAID[1],
+            ]
+        },
+    ],
+)
+def test_nothing_that_the_model_saw_is_dropped_or_taken_for_its_reply(tmp_path, row):
+    [one] = TranscriptFile(saved(tmp_path, "t.jsonl", lines([row])))
+    assert (one.prompt.count("SEEN"), one.reply) == (1, "R")
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("p.csv", 'prompt,domain\n"What is a prompt, query, or question?",question\nb,code\n'),
+        ("p.csv", "prompt\nWhat is a prompt, query, or question?\nb\n"),
+        ("p.csv", 'Question\n\nID,Prompt\n1,"What is a prompt, query, or question?"\n2,b\n'),
+        ("p.json", '{"prompts": ["What is a prompt, query, or question?", "b"], "version": 1, "errors": []}'),
+        ("p.jsonl", '{"prompt": "What is a prompt, query, or question?", "priority": null}\n{"prompt": "b"}'),
+    ],
+)
+def test_no_row_is_taken_for_the_header(tmp_path, name, text):
+    found = [row.prompt for row in PROMPTS.read(saved(tmp_path, name, text))]
+    assert found == ["What is a prompt, query, or question?", "b"]
 
 
 def test_a_pool_has_one_digest_as_a_column_a_list_or_rows_with_empty_cells(tmp_path):

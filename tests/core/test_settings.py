@@ -38,7 +38,7 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
         ("model: a\nmodel: b", ":2: model is set twice"),
         ("model: a\nModel: b", "model is set twice"),
         ("model: m\npolicy:\n\tmode: off", ":3: a tab indents this line"),
-        ("model: m\nmarks: &a [*a]", "past 20 levels or 500,000 values"),
+        ("model: m\nmarks: &a [*a]", "more than 500,000 values"),
         ("marks: [{delta: 1}]", "model: this field is missing"),
         ("model: m\nmraks: []", "mraks: unknown field"),
         ("model: m\nmarks: []", "marks: "),

@@ -1,7 +1,9 @@
 """The Python API on a real model, and the faults that users of other watermarks have reported."""
 
 import json
+import sqlite3
 import textwrap
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +12,7 @@ import transformers
 
 from dyemark.store.ledger import list_entries
 from dyemark_gateway import Dyemark, InputError
-from dyemark_gateway.actions import keys
+from dyemark_gateway.actions import keys, ledger
 from tests.rigs.proxy import change_settings, make_home
 from tests.support import MODEL, PLAIN_TEXT, SECRET, SMALL_MODEL, green, load, steering
 
@@ -153,9 +155,26 @@ def test_a_marked_prompt_is_never_scored_with_the_reply(written, tmp_path):
     rows = [{"prompt": one["reply"], "reply": PLAIN_TEXT} for one in written.rows]
     found = written.ours.audit(rows)
     assert (found.verdict, found.reason, found.p_value > 1e-3) == ("inconclusive", "prompts marked", True)
-    (tmp_path / "log.csv").write_text("Question;Answer\nWhy?;Because.\n")
-    with pytest.raises(InputError, match="prompts must not be scored"):
-        written.ours.check(tmp_path / "log.csv")
+    for name, text in {
+        "log.csv": "Question;Output;Answer\nWhy?;Because.;So.\n",
+        "log.json": '[{"role": "user", "content": "Why?"}, {"role": "assistant", "content": "Because."}]',
+        "log.txt": '{"question": "Why?", "output": "Because.", "answer": "So."}',
+    }.items():
+        (tmp_path / name).write_text(text)
+        for given in [tmp_path / name] if name == "log.csv" else [tmp_path / name, text]:
+            with pytest.raises(InputError, match="prompts must not be scored"):
+                written.ours.check(given)
+    assert written.ours.check(f"Here it is:\n{text}\n{written.text}", method="counts").tokens > 300
+
+
+def test_a_locked_database_holds_up_no_reply_for_long_and_loses_no_count(home, monkeypatch):
+    monkeypatch.setattr("dyemark_middleware.recorder.PARTING_SECONDS", 0.1)
+    change_settings(home, policy={"rules": [{"api_key": "ab" * 32, "marks": [{"delta": 9}]}]})
+    with closing(sqlite3.connect(home.database_file)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert biases(home, customer="key:" + "ab" * 8).any()
+        assert list_entries(home.database) == []
+    assert [(one.delta, one.requests, one.tokens) for one in ledger.entries(home)] == [(9, 1, 1)]
 
 
 def test_marked_replies_do_not_run_on_to_the_length_limit(home):

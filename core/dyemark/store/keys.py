@@ -55,7 +55,7 @@ def list_holders(database: Engine) -> dict[str, str]:
     """By the ID of each customer's key, oldest first."""
     query = select(keys.c.id, keys.c.customer).filter_by(role="customer").order_by("created_at", "id")
     with database.connect() as connection:
-        return dict(connection.execute(query).tuples().all())
+        return {row.id: row.customer for row in connection.execute(query)}
 
 
 def keys_version(database: Engine) -> tuple[int, ...]:

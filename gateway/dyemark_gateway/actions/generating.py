@@ -7,7 +7,7 @@ from weakref import WeakSet
 
 from dyemark.errors import InputError
 from dyemark.home import Home
-from dyemark_gateway.actions import keys, ledger
+from dyemark_gateway.actions import ledger
 from dyemark_middleware.policy import Caller
 from dyemark_middleware.recorder import Recorder
 from dyemark_middleware.reloader import Reloader
@@ -37,10 +37,17 @@ class LocalGateway:
 
     @contextmanager
     def marking(self, tokenizer: Any, customer: str | None, temperature: float) -> Iterator[MarkingProcessor]:
+        if not hasattr(tokenizer, "get_vocab") or not isinstance(temperature, int | float):
+            raise InputError("give the tokenizer itself, and the temperature as a number")
         self._current.refresh()
         self._require_ours(tokenizer)
         decider = self._current.decider
-        kind, _, name = keys.customer_name(customer).partition(":") if customer is not None else ("", "", "")
+        kind, _, name = (
+            ledger.customer_name(str(customer)).partition(":") if customer is not None else ("", "", "")
+        )
+        if kind == "key" and len(name) >= 16:  # The ledger shortens a hash that a rule may give in full.
+            hashes = (rule.api_key or "" for rule in decider.settings.policy.rules)
+            name = max((one for one in hashes if one.startswith(name)), key=len, default=name)
         caller = Caller(*(name if kind == one else None for one in ("team", "user", "key")))
         decision = decider.decide(caller, decider.settings.model)
         if decision.steering:

@@ -19,7 +19,6 @@ from dyemark_detectors.prompts.pools import PLANNER_VERSION, Pool
 from dyemark_gateway.actions import ledger
 
 _SHORTEST_TOKEN = 24
-_CUSTOMER_KINDS = ("team:", "user:", "key:")
 
 
 def _new_plan() -> Plan:
@@ -74,7 +73,7 @@ def create(home: Home, customer: str | None = None) -> list[StoredKey]:
         return add_house_keys(
             home.database, home.secret, home.settings.house_layers, home.tokenizer.fingerprint
         )
-    name, keyring = customer_name(customer), Keyring.of(home.secret, stored)
+    name, keyring = ledger.customer_name(customer), Keyring.of(home.secret, stored)
     key = keyring.current(home.settings.policy.customer_mark, name)
     if not key.automatic:
         return []
@@ -83,21 +82,13 @@ def create(home: Home, customer: str | None = None) -> list[StoredKey]:
     return [key]
 
 
-def customer_name(text: str) -> str:
-    """As the ledger writes it. A bare name is a team's ID."""
-    name = text if text.startswith(_CUSTOMER_KINDS) else f"team:{text}"
-    if not name.partition(":")[2].strip() or not name.isprintable() or len(name) > 200 or ":sk-" in name:
-        raise InputError("customer: write a team's ID, user:ID or key:HASH, as in `dyemark ledger`")
-    return name
-
-
 def succession(
     home: Home, key_id: str | None = None, customer: str | None = None, nonce: str | None = None
 ) -> tuple[list[StoredKey], list[StoredKey]]:
     """The next epochs of one key, a customer's keys or else the house keys; and those they replace."""
     if key_id and customer:
         raise InputError("give a key or --customer, not both")
-    stored, holder = list_all(home), customer and customer_name(customer)
+    stored, holder = list_all(home), customer and ledger.customer_name(customer)
     old = [find_key(stored, key_id)] if key_id else [key for key in stored if key.customer == holder]
     keyring = Keyring(home.secret, stored, Keyring.of(home.secret, stored).tokenizer, _new_plan())
     if not (old := [key for key in old if keyring.stored(key.spec, key.customer) == key]):

@@ -100,7 +100,7 @@ def add_from(home: Home, path: Path) -> list[Suspect]:
         _require_priced(suspect)
         if suspect.api_key_file:
             listed[place] = suspect.model_copy(
-                update={"api_key_file": str(path.absolute().parent / suspect.api_key_file)}
+                update={"api_key_file": str(path.absolute().parent / Path(suspect.api_key_file).expanduser())}
             )
     adopt(home)
     store.add_suspects(home.database, listed)

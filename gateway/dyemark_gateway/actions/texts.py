@@ -1,18 +1,21 @@
 """Findings from files: `check` and `audit`."""
 
 import logging
+import re
 from collections import defaultdict, deque
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 from pathlib import Path
 
+from dyemark.dialogues import names_both_sides
 from dyemark.errors import InputError, TooOften
+from dyemark.files import open_text
 from dyemark.findings import Evidence, Finding
 from dyemark.home import Home
 from dyemark.keyring import StoredKey
 from dyemark.keys import Key
 from dyemark.progress import Progress, silent
+from dyemark.rows import holds_rows, is_table
 from dyemark.store.checks import admit_check
 from dyemark.store.findings import add_finding
 from dyemark.transcripts import EXCHANGES, Exchange, GivenText, TextFile, Transcript, TranscriptFile, digest
@@ -23,6 +26,8 @@ from dyemark_gateway.actions import keys, methods, suspects
 
 MAX_GIVEN_CHARACTERS = 1_000_000
 MAX_DECOYS = 1_000_000
+
+_OPENS_JSON = re.compile(r'[\s\ufeff]*+(```\w*)?[\s\[]*+\{\s*"')
 
 log = logging.getLogger(__name__)
 
@@ -36,8 +41,9 @@ def check(
 ) -> Finding:
     """Did this text come from our model? Without `key_ids`, an exact method tries customers' keys too."""
     methods.require_known(name, methods.FOR_CHECK)
-    if isinstance(text, Path) and _is_transcript(text):
-        raise InputError(f"{text}: a transcript, whose prompts must not be scored; use `dyemark audit`")
+    if _is_transcript(text):
+        place = text if isinstance(text, Path) else "text"
+        raise InputError(f"{place}: a transcript, whose prompts must not be scored; use `dyemark audit`")
     return _check(home, TextFile(text) if isinstance(text, Path) else text, name, key_ids, progress)
 
 
@@ -63,7 +69,7 @@ def check_for(home: Home, caller: str, text: str, name: str | None = None) -> Fi
     if not text.strip() or len(text) > MAX_GIVEN_CHARACTERS:
         raise InputError(f"text: give from 1 to {MAX_GIVEN_CHARACTERS:,} characters")
     admit(home, f"{caller} checks a text", len(text))
-    return _check(home, GivenText(text), name, (), silent)
+    return check(home, GivenText(text), name)
 
 
 def _check(
@@ -94,10 +100,19 @@ def _layerings(house: Sequence[Key], stored: dict[str, StoredKey]) -> list[tuple
     return list(dict.fromkeys(filter(None, [newest, *together, *((key,) for key in house)])))
 
 
-def _is_transcript(path: Path) -> bool:
-    with suppress(InputError):
-        return any(isinstance(row, Exchange) for row in islice(EXCHANGES.rows_or_errors(path), 3))
-    return False
+def _is_transcript(text: Path | GivenText) -> bool:
+    """Even one that `audit` would refuse; but not prose that quotes some JSON."""
+    if isinstance(text, GivenText):
+        opening = text.text[:MAX_GIVEN_CHARACTERS]
+    elif is_table(text):
+        with suppress(InputError):
+            return next(EXCHANGES.rows_or_errors(text), None) is not None
+        return False
+    else:
+        with open_text(text) as file:
+            opening = file.read(MAX_GIVEN_CHARACTERS)
+    structured = (isinstance(text, Path) and holds_rows(text)) or _OPENS_JSON.match(opening)
+    return bool(structured) and names_both_sides(opening)
 
 
 def audit(
