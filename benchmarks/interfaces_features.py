@@ -48,13 +48,15 @@ def _replies(path: Path, count: int) -> None:
     write_rows(path, ({"prompt": _words(12, -n), "reply": _words(200, n)} for n in range(1, count + 1)))
 
 
-def _home(folder: Path, provider: Any, tokens: int, layers: tuple[Layer, ...] = ()) -> Home:
+def _home(
+    folder: Path, provider: Any, tokens: int, layers: tuple[Layer, ...] = (), model: str = MODEL
+) -> Home:
     settings = {
         "probing": {"tokens": tokens, "method": "counts"},
         "watcher": {"pulse_minutes": 0, "doctor_minutes": 0},
         "control": {"checks_per_hour": 1000, "private_networks": ["127.0.0.1/32"]},
     }
-    home = make_home(folder, SECRET, layers, **settings)
+    home = make_home(folder, SECRET, layers, model, **settings)
     provider.answer = writer(provider, None if layers else home.house_keys()[0], 0.05, 250)
     rival = Suspect(name="rival", model="m", url=provider.url, schedule="never", monthly_tokens=10**8)
     suspects.add(home, rival, check=False)
@@ -210,15 +212,13 @@ def models(folder: Path, provider: Any, scale: int) -> Iterator[Feature]:
 
 
 def signatures(folder: Path, provider: Any, scale: int) -> Iterator[Feature]:
-    _home(folder, provider, 2000, (steering(MODEL, 27, 3.44, 576),))
+    _home(folder, provider, 2000, (steering(SMALL_MODEL, 3, 1.2, 768),), SMALL_MODEL)
     (folder / "reply.txt").write_text(reply := _words(400 * scale))
     write_rows(
         folder / "human.jsonl", ({"prompt": _words(8, -n), "reply": _words(80, n)} for n in range(100))
     )
     yield _checking("check 400 tokens, gradient", "reply.txt", reply, "gradient", 2)
-    yield Feature(
-        "fit on 10 prompts", {"CLI": f"fit human.jsonl --prompts {10 * scale} --anchor {SMALL_MODEL}"}, 1
-    )
+    yield Feature("fit on 10 prompts", {"CLI": f"fit human.jsonl --prompts {10 * scale} --anchor {MODEL}"}, 1)
 
 
 GROUPS = {one.__name__: one for one in (records, texts, models, signatures)}

@@ -8,7 +8,18 @@ import threading
 
 import typer
 
-from dyemark_gateway.cli import detecting, evidence, keys, marking, rehearsing, showing, watching, works
+from dyemark_gateway.cli import (
+    detecting,
+    evidence,
+    findings,
+    keys,
+    marking,
+    rehearsing,
+    showing,
+    suspects,
+    watching,
+    works,
+)
 
 app = typer.Typer(
     help="Watermark your LLM's replies, then catch the models that were trained on them.",
@@ -19,7 +30,9 @@ app = typer.Typer(
 app.add_typer(marking.app)
 app.add_typer(keys.app, name="keys")
 app.add_typer(detecting.app)
+app.add_typer(suspects.app, name="suspects")
 app.add_typer(watching.app)
+app.add_typer(findings.app)
 app.add_typer(works.app, name="works")
 app.add_typer(evidence.app)
 app.add_typer(rehearsing.app)
