@@ -181,7 +181,7 @@ def models(folder: Path, provider: Any, scale: int) -> Iterator[Feature]:
     (folder / "reply.txt").write_text(reply := _words(400 * scale))
     _replies(folder / "replies.jsonl", 10 * scale)
     write_rows(folder / "tasks.jsonl", ({"prompt": _words(12, n)} for n in range(5 * scale)))
-    for number in range(10 * scale):
+    for number in range(50 * scale):
         works.add_text(home, str(number), made_up(str(number), 3), bool(number % 2), True)
     length = 25 * scale
     chat = {
@@ -202,7 +202,7 @@ def models(folder: Path, provider: Any, scale: int) -> Iterator[Feature]:
     yield _auditing("audit 2,000 tokens, residual", "replies.jsonl", "residual", rounds=1)
     for name, line in {
         "audit 2,000 tokens, lidet": f"audit replies.jsonl --method lidet --anchor {SMALL_MODEL}",
-        "probe 10 works and controls": "probe rival --method works",
+        "probe 50 works and controls": "probe rival --method works",
         "rank 5 prompts": f"prompts rank tasks.jsonl --anchor {SMALL_MODEL}",
         "calibrate on 4 prompts": f"calibrate --prompts {4 * scale}",
         "quality of 5 tasks": "quality tasks.jsonl --max-tokens 32",
