@@ -6,7 +6,7 @@ GPU_BIN ?= build/vllm-gpu/bin
 GPU_MODEL ?= Qwen/Qwen3-8B
 KERNEL_TESTS := -m pytest --confcutdir tests/gpu tests/gpu/test_kernel.py
 # Each group is a process of its own, which frees its servers and models when it ends. The longest come first.
-GROUPS := vllm up rest detectors works steering
+GROUPS := vllm rest up steering detectors works
 vllm := tests/gateway/test_calibrate.py tests/middleware/test_gateway.py $(wildcard tests/middleware/test_vllm*.py)
 up := tests/gateway/test_up.py tests/gateway/test_watch.py tests/middleware/test_engine.py
 works := tests/gateway/test_works.py tests/gateway/test_seals.py
@@ -44,16 +44,17 @@ lint: $(INSTALLED)
 # Two groups at a time, on one core each. A failure is repeated at the end, where it is seen.
 test: $(INSTALLED)
 	@rm -rf build/tests && mkdir -p build/tests
-	OMP_NUM_THREADS=1 $(MAKE) --jobs=2 --keep-going --output-sync $(addprefix test-,$(GROUPS)) test-kernel lint \
+	OMP_NUM_THREADS=1 $(MAKE) --jobs=2 --keep-going --output-sync $(addprefix test-,$(GROUPS)) lint \
 		|| { tail -n 60 build/tests/*.failed; exit 1; }
 
-test-vllm: $(VLLM)
-
+# vLLM is installed in its group's own turn: as a prerequisite, it would put that group last.
 $(addprefix test-,$(GROUPS)): test-%: $(INSTALLED)
 	@mkdir -p build/tests
-	$(BIN)/pytest $($*) > build/tests/$*.log 2>&1 \
+	$(if $(filter vllm,$*),$(MAKE) $(VLLM))
+	$(BIN)/pytest --durations=8 $($*) > build/tests/$*.log 2>&1 \
 		|| { echo "pytest ended with status $$?" | cat build/tests/$*.log - | tee build/tests/$*.failed; exit 1; }
 	@cat build/tests/$*.log
+	$(if $(filter vllm,$*),$(MAKE) test-kernel)
 
 test-kernel: $(VLLM)
 	TRITON_INTERPRET=1 VLLM_TARGET_DEVICE=cpu build/vllm/bin/python $(KERNEL_TESTS)

@@ -14,6 +14,7 @@ from tests.rigs.third_party import third_party
 from tests.rigs.vllm import Vllm
 from tests.support import MODEL, OTHER_SECRET, SECRET, SMALL_MODEL, Cli, load
 
+gc.set_threshold(100_000)  # as the command line does
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 

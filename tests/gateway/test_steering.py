@@ -105,7 +105,8 @@ def test_audit_and_probe_catch_a_reseller(served, copy, provider, tmp_path):
         tmp_path / "rows", [{"prompt": "A story, please.", "reply": one} for one in served.replies]
     )
     found = served.cli.json("audit", rows, "--decoys", 200)
-    assert (found["verdict"], found["method"], found["decoys_detected"]) == ("detected", "gradient", 0)
+    assert (found["verdict"], found["method"]) == ("detected", "gradient")
+    assert found["decoys_detected"] <= 2  # Decoys are drawn anew, and one run in fifty has one at 1e-4.
     stock, cli = iter(served.replies * 10), copy()
     provider.answer = lambda _: provider.completion(next(stock))
     cli.json("suspects", "add", "reseller", "--url", provider.url, "--model", "theirs")

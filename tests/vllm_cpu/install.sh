@@ -10,6 +10,8 @@ sed -n '/^Requires-Dist: torch==/q; s/^Requires-Dist: //p' \
   "$folder"/lib/*/site-packages/vllm-*.dist-info/METADATA > "$folder/requirements.txt"
 "${pip[@]}" --constraint constraints.txt --requirement "$folder/requirements.txt" torch pytest \
   --editable . --editable tests/vllm_cpu/shim
+# Each of an engine's processes starts a third sooner when the collector runs less often.
+echo 'import gc; gc.set_threshold(100_000)' > "$(echo "$folder"/lib/*/site-packages)/collector.pth"
 # Out of the default path, the plugin's entry point is seen only by the engines that should have it.
 mkdir "$folder/plugin"
 mv "$folder"/lib/*/site-packages/dyemark-*.dist-info "$folder/plugin"

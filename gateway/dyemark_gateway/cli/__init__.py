@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that start-up stays quick."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -40,6 +42,9 @@ app.add_typer(showing.app)
 
 
 def main() -> None:
+    # Libraries load millions of lasting objects, and collecting among them would take a third of a command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
