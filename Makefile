@@ -15,7 +15,7 @@ detectors := tests/core tests/deploy tests/detectors
 rest := $(addprefix --ignore=,$(vllm) $(up) $(works) $(steering) $(detectors))
 BENCHMARKS := calibration gateway interfaces marking power report scoring signature watcher works
 
-.PHONY: install demo test $(addprefix test-,$(GROUPS)) test-kernel lint bench gpu-check
+.PHONY: install demo test $(addprefix test-,$(GROUPS)) test-slow test-kernel lint bench gpu-check
 
 install: $(INSTALLED)
 
@@ -55,6 +55,9 @@ $(addprefix test-,$(GROUPS)): test-%: $(INSTALLED)
 		|| { echo "pytest ended with status $$?" | cat build/tests/$*.log - | tee build/tests/$*.failed; exit 1; }
 	@cat build/tests/$*.log
 	$(if $(filter vllm,$*),$(MAKE) test-kernel)
+
+test-slow: $(INSTALLED) $(VLLM)
+	$(BIN)/pytest -m slow
 
 test-kernel: $(VLLM)
 	TRITON_INTERPRET=1 VLLM_TARGET_DEVICE=cpu build/vllm/bin/python $(KERNEL_TESTS)

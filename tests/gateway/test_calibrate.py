@@ -31,6 +31,7 @@ def test_the_estimate_from_the_top_tokens_is_the_kl_of_the_real_kernel(tokenizer
     assert estimate.kl(estimate.scale_for(0.02)) == pytest.approx(0.02, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_calibrate_finds_much_the_same_strength_locally_and_through_vllm(cli, vllm):
     local = cli.json("calibrate", "--kl", 0.02, "--prompts", 4)
     remote = cli.json("calibrate", "--kl", 0.02, "--prompts", 4, "--url", f"{vllm.url}/v1")

@@ -384,7 +384,8 @@ def test_a_nonce_a_timestamp_and_a_later_plan_are_verified_and_reported(home, cl
         assert words in page
 
     def unpledged(case):
-        case["keys"][0]["amendments"][0]["commitment"] = "0" * 64
+        [pledged] = (one for one in case["keys"][0]["amendments"] if one["kind"] == "pledge")
+        pledged["commitment"] = "0" * 64
 
     edit(forged := members(bundle), "case.json", unpledged)
     assert "its pledge" in failures(verify(save(tmp_path / "forged", forged, SECRET), files))["commitment"]

@@ -50,6 +50,7 @@ def test_trace_names_the_accounts_that_shared_a_harvest_and_nobody_else(home, pr
     assert "other customers" in failures(verify(save(home.path / "forged", forged, SECRET), files))["p-value"]
 
 
+@pytest.mark.slow
 def test_a_drill_catches_its_student_under_a_decoy_and_exports_a_test_alert(tmp_path, monkeypatch):
     monkeypatch.setattr(drills, "_REPLY_TOKENS", 48)
     probing = {"tokens": 1000, "reply_tokens": 40}

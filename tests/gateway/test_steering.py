@@ -118,6 +118,7 @@ def test_audit_and_probe_catch_a_reseller(served, copy, provider, tmp_path):
     assert (result.verified, result.weights_on_trust, result.log10_p) == (True, False, found["log10_p"])
 
 
+@pytest.mark.slow
 def test_the_papers_detectors_are_fitted_stored_without_pickle_and_uncalibrated(
     served, copy, story, tmp_path
 ):
@@ -163,6 +164,7 @@ def test_with_only_an_engines_url_the_method_says_that_it_needs_weights(served, 
     assert "tests only token marks" in cli.refuses("check", served.text, "--method", "counts")
 
 
+@pytest.mark.slow
 def test_calibrate_shares_the_budget_between_the_layers(copy):
     found = copy().json(
         "calibrate", "--kl", 0.03, "--prompts", 2, "--scheme", "unigram", "--scheme", "steering"

@@ -64,6 +64,7 @@ def test_check_detects_the_default_mark_however_the_text_was_saved(stack, marked
     assert not any(row[field][:30] in stored for row in marked for field in ("prompt", "reply"))
 
 
+@pytest.mark.slow
 def test_check_detects_the_default_mark_at_temperature_0(stack, tokenizer, tmp_path):
     (tmp_path / "text").write_text(joined(harvest(stack.client, 0), tokenizer))
     assert stack.cli.json("check", tmp_path / "text")["verdict"] == "detected"
@@ -90,6 +91,7 @@ def test_marked_prompts_make_a_finding_inconclusive(stack, marked, tmp_path):
     assert (finding["verdict"], finding["reason"]) == ("inconclusive", "prompts marked")
 
 
+@pytest.mark.slow
 def test_a_remote_reference_gives_the_local_ones_result(stack, cli, home, marked, tmp_path):
     rows = write_rows(tmp_path / "rows", marked[:6])
     local = cli.json("audit", rows)

@@ -123,12 +123,17 @@ def change(gateway):
     assert eventually(lambda: gateway.says("reset") == gateway.should_say("reset"))
 
 
-def test_no_route_or_field_gets_around_the_mark_or_the_ledger(gateway, vllm):
-    cases, served, faults = matrix.run(gateway.url, vllm, lambda team: proxy.marks_of(gateway.home, team))
+@pytest.mark.parametrize(
+    ("team", "stride"), [("matrix", 5), pytest.param("whole", 1, marks=pytest.mark.slow)]
+)
+def test_no_route_or_field_gets_around_the_mark_or_the_ledger(gateway, vllm, team, stride):
+    cases, served, faults = matrix.run(
+        gateway.url, vllm, lambda one: proxy.marks_of(gateway.home, one), team, stride
+    )
     assert len(cases) >= 100
     assert faults == {}
-    expected = {mark.key.id: served for mark in proxy.marks_of(gateway.home, "matrix")}
-    assert eventually(lambda: {k: n for k, (n, _) in gateway.logged("matrix").items()} == expected)
+    expected = {mark.key.id: served for mark in proxy.marks_of(gateway.home, team)}
+    assert eventually(lambda: {k: n for k, (n, _) in gateway.logged(team).items()} == expected)
     assert gateway.metric("requests_total", outcome="refused") >= len(cases) - served
     assert gateway.metric("requests_total", outcome="marked") >= served
     assert gateway.metric("hook_seconds_count", stage="wire") >= served

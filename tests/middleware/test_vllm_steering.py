@@ -105,6 +105,7 @@ def compiled(folder, model, layer, **environment):
     return Vllm(folder / "log", SECRET, model, environment=environment, options=options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["llama", "gpt2"])
 def test_a_compiled_engine_steers(tmp_path, tiny_llama, family):
     model = tiny_llama if family == "llama" else SMALL_MODEL
@@ -115,6 +116,7 @@ def test_a_compiled_engine_steers(tmp_path, tiny_llama, family):
     assert any("cpp_fused" in file.read_text() for file in (tmp_path / "cache").rglob("*.py"))
 
 
+@pytest.mark.slow
 def test_an_engine_whose_hook_does_nothing_does_not_start(tmp_path, tiny_llama):
     (tmp_path / "sitecustomize.py").write_text(
         "import torch; torch.nn.Module.register_forward_hook = lambda *_, **__: None"

@@ -161,9 +161,11 @@ def _text(body):
     return ""
 
 
-def run(url, engine, marks_of, team="matrix"):
-    """Every case, the number that were served, and what went wrong. `marks_of` gives a team's marks."""
-    listed = list(cases(engine.secret))
+def run(url, engine, marks_of, team="matrix", stride=1):
+    """The cases, the number that were served, and what went wrong. `marks_of` gives a team's marks."""
+    every = list(cases(engine.secret))
+    # A served case costs a reply. A stride that is prime to the count of fields rotates them through routes.
+    listed = [case for case in every if case.refusal] + [case for case in every if not case.refusal][::stride]
     expected = {chat: engine.says(marks_of(team), PROMPT, TOKENS, chat) for chat in (True, False)}
     for other in (), marks_of(team)[:1], marks_of("partner"):
         assert not any(engine.says(other, PROMPT, TOKENS, c).startswith(t) for c, t in expected.items())
