@@ -33,4 +33,5 @@ RUN --mount=from=wheel,source=/wheel,target=/wheel \
     python3 -m pip install --no-cache-dir /wheel/*.whl \
     && useradd --uid 10001 --create-home dyemark && install -d -o dyemark /cache
 ENV HOME=/home/dyemark HF_HOME=/cache/huggingface NUMBA_CACHE_DIR=/cache/numba
+ENV VLLM_HTTP_TIMEOUT_KEEP_ALIVE=75
 USER 10001

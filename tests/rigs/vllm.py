@@ -19,6 +19,7 @@ ENVIRONMENT = {
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_HOST_IP": HOST,
+    "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "75",
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
     # The install compiles nothing, and each of an engine's three processes would compile vLLM again.

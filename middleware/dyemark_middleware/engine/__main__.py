@@ -14,4 +14,5 @@ try:
 except DyemarkError as error:
     print(error, file=sys.stderr)
     sys.exit(error.exit_status)
-uvicorn.run(app, host="127.0.0.1", port=int(port), log_level="warning")
+# Longer than LiteLLM keeps a connection, or it may send a request on one that is just being closed.
+uvicorn.run(app, host="127.0.0.1", port=int(port), log_level="warning", timeout_keep_alive=75)
