@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import psutil
+import pytest
 
 from dyemark.keys import Secret
 from dyemark.progress import silent
@@ -10,6 +11,7 @@ from dyemark_gateway.cli.showing import summary
 from tests.support import SECRET
 
 
+@pytest.mark.slow
 def test_a_small_demo_trains_a_student_that_leans_to_the_key_and_cleans_up(monkeypatch, tmp_path):
     """`make demo` is the real thing; this one is a sixth of its size."""
     monkeypatch.setattr(demo, "HARVEST", demo.HARVEST.model_copy(update={"tokens": 1500, "reply_tokens": 64}))

@@ -212,6 +212,7 @@ def test_suspects_follow_the_settings_and_a_pause_outlives_them(home, provider, 
     assert suspects.list_all(home) == []
 
 
+@pytest.mark.slow
 def test_signatures_are_probed_alone_or_with_marks_and_two_rounds_at_once_agree(provider, tmp_path):
     layers, probing = [Layer(), steering(MODEL, 15, 1.0)], {"tokens": 160, "reply_tokens": 40}
     home, write = make_home(tmp_path / "both", SECRET, layers, probing=probing), writer(provider)

@@ -100,6 +100,7 @@ def test_a_persons_text_is_not_detected_and_a_very_short_one_is_inconclusive(ser
     assert served.cli.run("check", tmp_path / "short").stdout.startswith("inconclusive: too little text")
 
 
+@pytest.mark.slow
 def test_audit_and_probe_catch_a_reseller(served, copy, provider, tmp_path):
     rows = write_rows(
         tmp_path / "rows", [{"prompt": "A story, please.", "reply": one} for one in served.replies]
@@ -146,6 +147,7 @@ def test_the_papers_detectors_are_fitted_stored_without_pickle_and_uncalibrated(
     assert "Untrusted types" in cli.refuses("check", ours, "--method", "mlp")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "cause"), [({"weights": "0" * 16}, "made for other weights"), ({"layer": 6}, "has no layer 6")]
 )

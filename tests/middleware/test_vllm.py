@@ -191,6 +191,7 @@ def test_reasoning_text_is_marked(parallel_vllm):
     assert green(key, tokens[1:], tokens[:-1]).all()
 
 
+@pytest.mark.slow
 def test_an_engine_without_the_secret_does_not_start(tmp_path):
     with Vllm(tmp_path / "log", None, SMALL_MODEL) as engine, pytest.raises(DyemarkError):
         engine.wait_until_ready()
