@@ -37,10 +37,11 @@ def as_exchange(row: Fields) -> Fields:
     turns, given = list(_turns(row)), _one_of(row, _REPLIES)
     if not turns:
         return {"reply": row[given]} if given else {}
-    if given and (row[given] or not _conversation(row)):
+    conversation = _conversation(row)
+    if given and (row[given] or not conversation):
         turns = [*(("other", text) for _, text in turns), *_answer(row[given], given)]
     fields = {"prompt": _joined([text for who, text in turns if who != "model"])}
-    if given or _conversation(row):
+    if given or conversation:
         fields["reply"] = _joined([text for who, text in turns if who == "model"])
     return fields
 

@@ -8,7 +8,7 @@ from weakref import WeakSet
 from dyemark.errors import InputError
 from dyemark.home import Home
 from dyemark_gateway.actions import ledger
-from dyemark_middleware.policy import Caller
+from dyemark_middleware.policy import HASH_DIGITS, Caller
 from dyemark_middleware.recorder import Recorder
 from dyemark_middleware.reloader import Reloader
 from dyemark_middleware.transformers_plugin import MarkingProcessor
@@ -45,7 +45,8 @@ class LocalGateway:
         kind, _, name = (
             ledger.customer_name(str(customer)).partition(":") if customer is not None else ("", "", "")
         )
-        if kind == "key" and len(name) >= 16:  # The ledger shortens a hash that a rule may give in full.
+        # The ledger shortens a hash that a rule may give in full.
+        if kind == "key" and len(name) >= HASH_DIGITS:
             hashes = (rule.api_key or "" for rule in decider.settings.policy.rules)
             name = max((one for one in hashes if one.startswith(name)), key=len, default=name)
         caller = Caller(*(name if kind == one else None for one in ("team", "user", "key")))

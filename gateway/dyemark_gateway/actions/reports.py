@@ -50,9 +50,7 @@ def write(home: Home, id: str, folder: Path | None = None, transcript: Path | No
 def behind_alert(home: Home, suspect: str, method: str | None = None) -> str:
     """The finding that raised its alert, or else its latest with a verdict."""
     standings = [
-        one
-        for one in list_standings(home.database)
-        if one.latest.suspect == suspect and method in (None, one.latest.method)
+        one for one in list_standings(home.database, suspect=suspect) if method in (None, one.latest.method)
     ]
     if not standings:
         raise NotFound(f"{suspect} has no such finding yet; see `dyemark findings`")
