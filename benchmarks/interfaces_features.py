@@ -217,7 +217,7 @@ def signatures(folder: Path, provider: Any, scale: int) -> Iterator[Feature]:
     write_rows(
         folder / "human.jsonl", ({"prompt": _words(8, -n), "reply": _words(80, n)} for n in range(100))
     )
-    yield _checking("check 400 tokens, gradient", "reply.txt", reply, "gradient", 2)
+    yield _checking("check 400 tokens, gradient", "reply.txt", reply, "gradient")
     yield Feature("fit on 10 prompts", {"CLI": f"fit human.jsonl --prompts {10 * scale} --anchor {MODEL}"}, 1)
 
 

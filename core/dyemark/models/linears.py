@@ -15,11 +15,30 @@ HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
 """Where its instructions are emulated, it is far slower than float32."""
 
 
+class _Frozen(torch.autograd.Function):
+    """oneDNN's own product saves two copies, and has no gradient. This gives it the inputs'."""
+
+    @staticmethod
+    def forward(context: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> Any:
+        context.weight = weight
+        return _direct(inputs, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, *slopes: Any) -> tuple[torch.Tensor, None, None]:
+        return _direct(slopes[0], context.weight.T, None), None, None
+
+
+def _direct(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
+    return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+
+
 def product(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
     if torch.is_autocast_enabled("cpu") or not torch.backends.mkldnn.is_available():
         return torch.nn.functional.linear(inputs, weight, bias)
-    if not torch.is_grad_enabled():  # This one saves two copies, and has no gradient.
-        return torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    if not torch.is_grad_enabled():
+        return _direct(inputs, weight, bias)
+    if not weight.requires_grad and not (bias is not None and bias.requires_grad):
+        return _Frozen.apply(inputs, weight, bias)
     rows = inputs.reshape(-1, inputs.shape[-1]).to_mkldnn()
     return torch.nn.functional.linear(rows, weight, bias).to_dense().view(*inputs.shape[:-1], -1)
 

@@ -33,7 +33,9 @@ def gradients(
     shifts = {layer: torch.zeros(shape, requires_grad=True) for layer in layers}
     with model.steered(shifts):
         logits = model.network(inputs, use_cache=False, logits_to_keep=torch.from_numpy(places - 1)).logits[0]
-    unexpected = logits.detach().softmax(-1).neg_()
+    unexpected = logits.data  # The way back does not read the logits, so their memory is free.
+    for rows in unexpected.split(16):  # few enough to stay in the cache
+        torch.neg(rows.softmax(-1), out=rows)
     unexpected[torch.arange(len(places)), tokens[places]] += 1
     logits.backward(unexpected if surplus is None else unexpected + surplus)
     return {layer: shift.grad.double().numpy() for layer, shift in shifts.items()}
