@@ -1,11 +1,10 @@
 """Who said what in a row, in our fields and in those of OpenAI, ShareGPT and Alpaca."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
-from dyemark.rows import Fields, plainly_named
+from dyemark.rows import DECODER, Fields, plainly_named
 
 Speaker = Literal["user", "model", "other"]
 Turn = tuple[Speaker, Any]
@@ -127,7 +126,7 @@ def _shown(value: Any) -> str:
 
 def _messages(messages: Any, name: str) -> Iterator[Turn]:
     try:  # A table holds them as JSON in one cell.
-        messages = json.loads(messages or "[]") if isinstance(messages, str) else messages or []
+        messages = DECODER.decode(messages or "[]") if isinstance(messages, str) else messages or []
     except (ValueError, RecursionError):
         messages = None
     if not _objects(messages):

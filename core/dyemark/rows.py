@@ -27,7 +27,6 @@ _SEPARATORS = "\x1f,;\t|"
 _BLANK = _SEPARATORS + " \r\n\xa0"
 _NAME = re.compile(r"[\s\ufeff]*+(?:[\w#.-]++\s*+){1,3}")
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]+|```\w*)*+")
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # pandas writes NaN for nothing
 
 Row = TypeVar("Row", bound=BaseModel)
 Fields = dict[str, Any]
@@ -58,6 +57,17 @@ def plainly_named(pairs: Iterable[tuple[Any, Any]]) -> Fields:
             raise ValueError(f"{name[:40]} is set twice; rename or remove one")
         fields[name] = value
     return fields
+
+
+def _object(pairs: list[tuple[str, Any]]) -> Fields:
+    """JSON keeps only the last of a repeated name. With a space after it, `plainly_named` sees both."""
+    fields: Fields = {}
+    for name, value in pairs:
+        fields[f"{name} " if name in fields and fields[name] != value else name] = value
+    return fields
+
+
+DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_constant=lambda _: None)  # pandas writes NaN
 
 
 @dataclass(frozen=True)
@@ -234,7 +244,7 @@ def _values_in(text: str, line: int) -> Placed:
     while (gap := _BETWEEN_VALUES.match(text, end)) and gap.end() < len(text):
         line, start = line + text.count("\n", start, gap.end()), gap.end()
         try:
-            value, end = _DECODER.raw_decode(text, start)
+            value, end = DECODER.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             yield str(line + text.count("\n", start, getattr(error, "pos", start))), None
             return

@@ -158,6 +158,8 @@ def test_a_pool_has_one_digest_as_a_column_a_list_or_rows_with_empty_cells(tmp_p
         ("t.csv", 'prompt,reply\na,b\n"private,c\nd,e\n', ":3: a quote is not closed"),
         ("t.csv", "prompt,output,answer\nprivate,b,c\n", ":2: either output or answer could be meant"),
         ("t.csv", "prompt,reply,Reply\nprivate,b,c\n", ":2: reply is set twice"),
+        ("t.jsonl", '{"prompt": "private", "reply": "b", "prompt": "c"}', ":1: prompt is set twice"),
+        ("t.jsonl", '{"messages": [{"role": "user", "content": "private", "role": "gpt"}]}', "role is set"),
         ("t.json", '[{"prompt": "a", "reply": "b"}, {"prompt": "private"}]', "item 2: reply: this field is"),
         ("t.json", '[\n{"prompt": "a", "reply": "b"},\n{"prompt": "private', ":3: not a JSON object"),
         ("t.jsonl", '{"prompt": "a", "tags": ["private"]}', ":1: reply: this field is missing"),
