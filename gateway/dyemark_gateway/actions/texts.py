@@ -18,7 +18,7 @@ from dyemark.progress import Progress, silent
 from dyemark.rows import holds_rows, is_table
 from dyemark.store.checks import admit_check
 from dyemark.store.findings import add_finding
-from dyemark.transcripts import EXCHANGES, Exchange, GivenText, TextFile, Transcript, TranscriptFile, digest
+from dyemark.transcripts import EXCHANGES, Exchange, GivenText, TextFile, TranscriptFile, digest
 from dyemark_detectors.attribution import attribute
 from dyemark_detectors.scoring import ONE_OFF_THRESHOLD, examine
 from dyemark_detectors.weighing import Weigher
@@ -44,7 +44,18 @@ def check(
     if _is_transcript(text):
         place = text if isinstance(text, Path) else "text"
         raise InputError(f"{place}: a transcript, whose prompts must not be scored; use `dyemark audit`")
-    return _check(home, TextFile(text) if isinstance(text, Path) else text, name, key_ids, progress)
+    given = TextFile(text) if isinstance(text, Path) else text
+    deque(given, maxlen=0)  # A fault on the last line shows before the slow work starts.
+    owners, tried = keys.of_customers(home), home.house_keys(key_ids)
+    if not key_ids and name in (None, *methods.EXACT):
+        tried += owners
+    method, tried = methods.choose(home, name, tried, bool(key_ids), (), progress)
+    if not isinstance(method, Weigher):
+        return add_finding(home.database, method.judge(given, tried, 0, origin="check"))
+    customers = {key: owners[key] for key in tried if key in owners}
+    stored = {key.id: key for key in home.stored_keys(derivable=False)}
+    house = _layerings([key for key in tried if key not in customers], stored)
+    return add_finding(home.database, attribute(method, given, house, customers, ONE_OFF_THRESHOLD))
 
 
 def admit(home: Home, what: str, characters: int = 0) -> None:
@@ -70,22 +81,6 @@ def check_for(home: Home, caller: str, text: str, name: str | None = None) -> Fi
         raise InputError(f"text: give from 1 to {MAX_GIVEN_CHARACTERS:,} characters")
     admit(home, f"{caller} checks a text", len(text))
     return check(home, GivenText(text), name)
-
-
-def _check(
-    home: Home, text: Transcript, name: str | None, key_ids: Sequence[str], progress: Progress
-) -> Finding:
-    deque(text, maxlen=0)  # A fault on the last line shows before the slow work starts.
-    owners, tried = keys.of_customers(home), home.house_keys(key_ids)
-    if not key_ids and name in (None, *methods.EXACT):
-        tried += owners
-    method, tried = methods.choose(home, name, tried, bool(key_ids), (), progress)
-    if not isinstance(method, Weigher):
-        return add_finding(home.database, method.judge(text, tried, 0, origin="check"))
-    customers = {key: owners[key] for key in tried if key in owners}
-    stored = {key.id: key for key in home.stored_keys(derivable=False)}
-    house = _layerings([key for key in tried if key not in customers], stored)
-    return add_finding(home.database, attribute(method, text, house, customers, ONE_OFF_THRESHOLD))
 
 
 def _layerings(house: Sequence[Key], stored: dict[str, StoredKey]) -> list[tuple[Key, ...]]:
@@ -129,7 +124,7 @@ def audit(
     if decoys and name and name not in (*methods.EXACT, "lidet"):
         raise InputError(f"{name} has no decoys; leave out --decoys")
     if not 0 <= decoys <= MAX_DECOYS:
-        raise InputError(f"decoys: give from 0 to {MAX_DECOYS:,}")
+        raise InputError(f"--decoys: give from 0 to {MAX_DECOYS:,}")
     deque(transcript := TranscriptFile(source) if isinstance(source, Path) else source, maxlen=0)
     method, tried = methods.choose(home, name, home.house_keys(key_ids), bool(key_ids), anchors, progress)
     if isinstance(method, Weigher):

@@ -40,7 +40,7 @@ def check(
 def audit(
     file: Annotated[Path, typer.Argument(help="Prompts and replies: .jsonl, .json or .csv.")],
     method: Annotated[str | None, typer.Option(help=f"{EXACT} lidet, cosine or mlp. {DEFAULT}")] = None,
-    decoys: Annotated[int, typer.Option(min=0, max=1_000_000, help="Repeat under so many unused keys.")] = 0,
+    decoys: Annotated[int, typer.Option(help="Repeat under so many unused keys.")] = 0,
     keys: Keys = None,
     anchors: Anchors = None,
     as_json: Json = False,
