@@ -1,10 +1,12 @@
 PYTHON ?= python3
+# Hundreds of commands start in the tests, and each would compile dyemark again.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 INSTALLED := .venv/installed
 VLLM := build/vllm/installed
 GPU_BIN ?= build/vllm-gpu/bin
 GPU_MODEL ?= Qwen/Qwen3-8B
-KERNEL_TESTS := -m pytest --confcutdir tests/gpu tests/gpu/test_kernel.py
+GPU_TESTS := -m pytest --confcutdir tests/gpu tests/gpu
 # Each group is a process of its own, which frees its servers and models when it ends. The longest come first.
 GROUPS := vllm rest up steering detectors works
 vllm := tests/gateway/test_calibrate.py tests/middleware/test_gateway.py $(wildcard tests/middleware/test_vllm*.py)
@@ -30,7 +32,7 @@ $(VLLM): pyproject.toml constraints.txt tests/vllm_cpu/install.sh
 
 build/vllm-gpu/bin/python:
 	$(PYTHON) -m venv build/vllm-gpu
-	build/vllm-gpu/bin/pip install --quiet vllm==0.36.0 pytest --editable . || { rm -r build/vllm-gpu; exit 1; }
+	build/vllm-gpu/bin/pip install --quiet vllm==0.36.0 pytest sbw --editable . || { rm -r build/vllm-gpu; exit 1; }
 
 demo: $(INSTALLED)
 	$(BIN)/dyemark demo
@@ -60,12 +62,13 @@ test-slow: $(INSTALLED) $(VLLM)
 	$(BIN)/pytest -m slow
 
 test-kernel: $(VLLM)
-	TRITON_INTERPRET=1 VLLM_TARGET_DEVICE=cpu build/vllm/bin/python $(KERNEL_TESTS)
+	TRITON_INTERPRET=1 VLLM_TARGET_DEVICE=cpu build/vllm/bin/python $(GPU_TESTS)/test_kernel.py
 
 bench: $(INSTALLED) $(if $(filter gateway marking,$(NAME)),$(VLLM))
 	$(if $(filter $(BENCHMARKS),$(NAME)),,$(error NAME must be one of: $(BENCHMARKS)))
 	$(BIN)/python -m benchmarks.$(NAME)
 
 gpu-check: $(GPU_BIN)/python
-	$(GPU_BIN)/python $(KERNEL_TESTS)
+	$(GPU_BIN)/python $(GPU_TESTS)
+	$(GPU_BIN)/python -m benchmarks.gpu_kernel
 	$(GPU_BIN)/python -m benchmarks.gpu $(GPU_MODEL)

@@ -1,8 +1,10 @@
 """The share of vLLM's throughput that marking costs on a GPU, with CUDA graphs on.
 
 One engine takes turns at marked and unmarked batches. An unmarked batch skips the processor altogether.
+Arguments: the model, then any options for vLLM's `LLM`, as JSON.
 """
 
+import json
 import os
 import secrets
 import sys
@@ -37,7 +39,7 @@ def cost(model: str, batch: int, tokens: int, rounds: int, **options: object) ->
     prompts = [f"Story {number}:" for number in range(batch)]
     greedy = engine.generate(prompts[:1] * 2, [sampling(s, temperature=0) for s in ([], ["unigram", "kgw"])])
     assert len({reply.outputs[0].text for reply in greedy}) == 2, "the plugin does not mark"
-    ways = {"unmarked": [], "unigram": ["unigram"], "layered": ["unigram", "kgw"]}
+    ways = {"unmarked": [], "words": ["words"], "layered": ["words", "kgw"]}
     rivals = {
         name: partial(
             engine.generate, prompts, [sampling(s, temperature=0.8) for _ in prompts], use_tqdm=False
@@ -49,7 +51,9 @@ def cost(model: str, batch: int, tokens: int, rounds: int, **options: object) ->
 
 
 if __name__ == "__main__":
-    rates = cost(sys.argv[1], batch=256, tokens=256, rounds=9)
+    rates = cost(
+        sys.argv[1], batch=256, tokens=256, rounds=9, **json.loads(sys.argv[2] if sys.argv[2:] else "{}")
+    )
     print_table(("", "tokens a second"), ((name, f"{rate:,.0f}") for name, rate in rates.items()))
-    lost = 1 - min(rates["unigram"], rates["layered"]) / rates["unmarked"]
+    lost = 1 - min(rates["words"], rates["layered"]) / rates["unmarked"]
     report("gpu", {"throughput_cost": at_most(lost, 0.003, model=sys.argv[1], tokens_a_second=rates)})

@@ -4,44 +4,22 @@ import json
 import os
 import subprocess
 from collections.abc import Callable, Iterable
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from sbw import WatermarkBatch
 from transformers import WatermarkLogitsProcessor
 
 from benchmarks.harness import at_least, at_most, print_table, report, side_by_side
-from dyemark.keys import decoy
-from dyemark.marks import KeySpec
-from dyemark.shares import even_shares
+from benchmarks.steps import SCHEMES, SHARES, VOCABULARY, assign, sbw
 from dyemark_middleware.kernel_cpu import CpuSlots
 from tests.rigs import vllm
 
-VOCABULARY = 128_256
-SPECIAL_IDS = range(128_000, VOCABULARY)  # as in Llama 3
-
 
 def ours(logits: torch.Tensor, previous: torch.Tensor, *schemes: str) -> Callable[[], None]:
-    slots = CpuSlots(len(logits), VOCABULARY, even_shares(VOCABULARY, SPECIAL_IDS))
-    for row in range(len(logits)):
-        keys = [decoy(KeySpec(id="", scheme=scheme, tokenizer="")) for scheme in schemes]
-        slots.assign(row, [(key, 1.0) for key in keys], temperature=1.0)
+    assign(slots := CpuSlots(len(logits), VOCABULARY, SHARES), schemes)
     rows = np.arange(len(logits))
     return lambda: slots.apply(logits.numpy(), rows, previous[:, -1].numpy())
-
-
-def sbw(logits: torch.Tensor, previous: torch.Tensor) -> dict[str, Callable[[], object]]:
-    """Its fused steps, which it compiles. Top-k marks only the likeliest tokens."""
-    peer = WatermarkBatch(list(range(VOCABULARY)), 0.25, 1.0, "gpu-simple_1", device=torch.device("cpu"))
-    return {
-        "sbw, all tokens": lambda: peer.apply_watermark_simple_fused(previous, logits),
-        **{
-            f"sbw, top {k}": partial(peer.apply_watermark_topk, previous, logits, num_candidates=k)
-            for k in (100, 40)
-        },
-    }
 
 
 def vllms_own(batches: Iterable[int]) -> dict[int, float]:
@@ -55,15 +33,12 @@ def vllms_own(batches: Iterable[int]) -> dict[int, float]:
 
 
 def measure(batch: int) -> dict[str, float]:
-    """Milliseconds. Our rows each have their own keys; a peer can only take one key for all."""
+    """Milliseconds."""
     logits, previous = torch.randn(batch, VOCABULARY), torch.randint(VOCABULARY, (batch, 1))
     peer = WatermarkLogitsProcessor(VOCABULARY, "cpu", greenlist_ratio=0.25, bias=1.0)
     rivals = {
         "plain add": lambda: logits.add_(1.0),
-        "dyemark words": ours(logits, previous, "words"),
-        "dyemark unigram": ours(logits, previous, "unigram"),
-        "dyemark kgw": ours(logits, previous, "kgw"),
-        "dyemark layered": ours(logits, previous, "unigram", "kgw"),
+        **{f"dyemark {name}": ours(logits, previous, *schemes) for name, schemes in SCHEMES.items()},
         "transformers": lambda: peer(previous, logits),
         **sbw(logits, previous),
     }

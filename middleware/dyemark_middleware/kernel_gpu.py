@@ -10,8 +10,8 @@ from dyemark.marks import GAMMA_DIGITS, MAX_LAYERS
 from dyemark.shares import Shares
 from dyemark_middleware.slots import Slots
 
-GROUPS_A_BLOCK = 32
-WARPS = 4
+GROUPS_A_BLOCK = 16
+WARPS = 2
 
 
 @triton.jit
