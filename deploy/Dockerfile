@@ -1,11 +1,11 @@
 # From the repository's root: docker build -f deploy/Dockerfile --target watcher|litellm|vllm .
 ARG VLLM_IMAGE=vllm/vllm-openai:v0.36.0
 
-FROM python:3.12-slim AS wheel
+FROM python:3.14-slim AS wheel
 COPY . /source
 RUN pip wheel --no-deps --wheel-dir /wheel /source && cp /source/constraints.txt /wheel
 
-FROM python:3.12-slim AS base
+FROM python:3.14-slim AS base
 RUN useradd --uid 10001 --create-home dyemark && install -d -o dyemark /data /cache
 ENV DYEMARK_HOME=/data HF_HOME=/cache/huggingface NUMBA_CACHE_DIR=/cache/numba
 WORKDIR /data

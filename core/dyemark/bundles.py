@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import BinaryIO
 
 import numpy as np
 from cryptography.exceptions import InvalidSignature
@@ -28,8 +28,6 @@ CASE, POOL, TOKENIZER = "case.json", "pool.json", "tokenizer.json"
 MAX_BYTES, MAX_FILE_BYTES, MAX_FILES = 1_000_000_000, 128_000_000, 100_000
 
 _NAME = re.compile(r"(\w+/)*\w+\.\w+", re.ASCII)
-
-Shape = TypeVar("Shape", bound=BaseModel)
 
 
 class TooLarge(InputError):
@@ -114,13 +112,13 @@ class Bundle:
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OSError, ValueError) as error:
             raise self.refusal(f"{name} is damaged ({first_line(error)})") from None
 
-    def parse(self, name: str, shape: type[Shape]) -> Shape:
+    def parse[Shape: BaseModel](self, name: str, shape: type[Shape]) -> Shape:
         try:
             return shape.model_validate_json(self.read(name))
         except ValidationError as error:
             raise self.refusal(f"{name}: {first_fault(error).partition(';')[0]}") from None
 
-    def replies(self, look: int, shape: type[Shape]) -> Iterator[tuple[int, Shape]]:
+    def replies[Shape: BaseModel](self, look: int, shape: type[Shape]) -> Iterator[tuple[int, Shape]]:
         """With their places in the plan, in order."""
         for name in self.names:
             if place := re.fullmatch(rf"replies/{look}/(\d{{7}})\.json", name):
@@ -130,7 +128,7 @@ class Bundle:
         try:
             signer = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.manifest.signer))
             signer.verify(self.read(SIGNATURE), self.read(MANIFEST))
-        except (InvalidSignature, ValueError):
+        except InvalidSignature, ValueError:
             return False
         return True
 
@@ -150,7 +148,7 @@ def open_bundle(path: Path) -> Iterator[Bundle]:
         _require_small(path, 0, path.stat().st_size, 0)
         try:
             archive = zipfile.ZipFile(path)
-        except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        except zipfile.BadZipFile, NotImplementedError, ValueError:
             raise InputError(
                 f"{path}: cut short, or not a zip file; give one from `dyemark report`"
             ) from None

@@ -67,7 +67,7 @@ class Home:
         with require_file(self.settings_file), self.settings_file.open("rb") as file:
             return file.read(4 * MAX_CHARACTERS)
 
-    def reread(self) -> "Home":
+    def reread(self) -> Home:
         """This home while its settings' file is unchanged; else a copy with the same connections."""
         if self._settings_text() == self._read:
             return self
@@ -97,6 +97,11 @@ class Home:
     @cached_property
     def database(self) -> Engine:
         return open_database(self.database_place)
+
+    def close(self) -> None:
+        """Until its last connection closes, SQLite keeps the newest rows in a file beside the database."""
+        if "database" in vars(self):
+            self.database.dispose()
 
     @property
     def spool_folder(self) -> Path:

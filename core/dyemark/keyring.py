@@ -57,7 +57,7 @@ class Keyring:
         """The customers who were given a key by `keys create`."""
 
     @classmethod
-    def of(cls, secret: Secret, keys: Sequence[StoredKey]) -> "Keyring":
+    def of(cls, secret: Secret, keys: Sequence[StoredKey]) -> Keyring:
         """For the tokenizer and the plan of the newest house key in use."""
         if not (live := [key for key in keys if key.role == "house" and not key.retired_at]):
             raise InputError("the database holds no house key in use; run `dyemark keys create`")

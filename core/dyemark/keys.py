@@ -29,7 +29,7 @@ class Key:
         parts = [b"dyemark/1/commitment", self.spec.canonical(), plan.canonical(), self.seed.hex().encode()]
         return hashlib.sha256(b"\n".join(parts)).hexdigest()
 
-    def with_nonce(self, nonce: str) -> "Key":
+    def with_nonce(self, nonce: str) -> Key:
         """Neither whoever pledged this key nor whoever then gave the nonce could choose the result."""
         parts = [b"dyemark/1/nonce", self.seed.hex().encode(), nonce.encode()]
         spec = KeySpec(**dict(self.spec) | {"nonce": nonce})
@@ -51,11 +51,11 @@ class Secret:
     material: bytes = field(repr=False)
 
     @classmethod
-    def generate(cls) -> "Secret":
+    def generate(cls) -> Secret:
         return cls(secrets.token_bytes(SECRET_BYTES))
 
     @classmethod
-    def parse(cls, text: str, source: str) -> "Secret":
+    def parse(cls, text: str, source: str) -> Secret:
         try:
             material = bytes.fromhex(text)
         except ValueError:

@@ -129,7 +129,7 @@ class Shape(Record):
         site = f"/{self.weights}/{self.layer}/{self.coordinates}" if self.steers else ""
         return f"{self.scheme}/{self.gamma}{site}"
 
-    def key_spec(self, name: str, tokenizer: str) -> "KeySpec":
+    def key_spec(self, name: str, tokenizer: str) -> KeySpec:
         fields = {field: getattr(self, field) for field in Shape.model_fields}
         return KeySpec(id=name, tokenizer=tokenizer, **fields)
 

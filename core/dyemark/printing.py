@@ -19,7 +19,7 @@ def printable(text: str) -> str:
     )
 
 
-def chance(result: "Finding | Customer | Passage") -> str:
+def chance(result: Finding | Customer | Passage) -> str:
     """The p-value, even where it is too small for a float."""
     if result.log10_p is None:
         return "none"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Generic, TextIO, TypeVar
+from typing import Any, TextIO
 
 from pydantic import BaseModel, ValidationError
 
@@ -28,7 +28,6 @@ _BLANK = _SEPARATORS + " \r\n\xa0"
 _NAME = re.compile(r"[\s\ufeff]*+(?:[\w#.-]++\s*+){1,3}")
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]+|```\w*)*+")
 
-Row = TypeVar("Row", bound=BaseModel)
 Fields = dict[str, Any]
 Placed = Iterator[tuple[str, object]]
 """Each value of a file, after its place there."""
@@ -71,7 +70,7 @@ DECODER = json.JSONDecoder(object_pairs_hook=_object, parse_constant=lambda _: N
 
 
 @dataclass(frozen=True)
-class Layout(Generic[Row]):
+class Layout[Row: BaseModel]:
     """One kind of row, however it was saved."""
 
     shape: type[Row]
@@ -179,7 +178,7 @@ class Layout(Generic[Row]):
             names = [_plain(cell) for cell in next(reader)]
             line = start + reader.line_num + 1
             for cells in reader:
-                repeated = len(cells) == len(names) and all(map(_is_name, cells, names))
+                repeated = len(cells) == len(names) and all(map(_is_name, cells, names, strict=True))
                 if "".join(cells).strip(_BLANK) and not repeated:
                     yield str(line), self._record(names, cells)
                 line = start + reader.line_num + 1

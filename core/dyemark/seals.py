@@ -29,7 +29,7 @@ class Seal(Record):
     published_at: datetime | None = None
 
     @classmethod
-    def freeze(cls, secret: Secret, name: str, twins: Twins) -> "Seal":
+    def freeze(cls, secret: Secret, name: str, twins: Twins) -> Seal:
         digest = hashlib.sha256(twins.canonical()).hexdigest()
         spec = SealSpec(id=f"seal-{digest[:16]}", gamma=0.5, tokenizer=digest)
         plan, nonce = Plan(pool=digest, planner=1, seed=""), os.urandom(_NONCE_BYTES)

@@ -24,7 +24,7 @@ def even_shares(size: int, special_ids: Iterable[int] = ()) -> Shares:
     return shares
 
 
-def token_shares(tokenizer: "Tokenizer") -> Shares:
+def token_shares(tokenizer: Tokenizer) -> Shares:
     """A student learns little about a rare token, and one bit is all that a very common one can tell.
 
     So `words` spends most on those between. A tokenizer numbers its tokens roughly by frequency.

@@ -17,7 +17,7 @@ class EngineClient:
         self._api_key = api_key
 
     @cached_property
-    def _http(self) -> "httpx.Client":
+    def _http(self) -> httpx.Client:
         import httpx
 
         headers = {"Authorization": f"Bearer {self._api_key}"}

@@ -72,5 +72,5 @@ class ExactMethod(Protocol):
 class PublishedMethod(Protocol):
     """A paper's method, as published. It may read the keys, and its findings are uncalibrated."""
 
-    def judge(self, transcript: Transcript, keys: Sequence["Key"], decoys: int, **about: Any) -> Finding:
+    def judge(self, transcript: Transcript, keys: Sequence[Key], decoys: int, **about: Any) -> Finding:
         """`about` holds the finding's origin, suspect and look."""

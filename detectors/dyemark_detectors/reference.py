@@ -34,12 +34,12 @@ class Reference(Protocol):
 
 class LocalReference:
     def __init__(
-        self, name: str, tokenizer: Tokenizer, load: "Callable[[str], CausalModel] | None" = None
+        self, name: str, tokenizer: Tokenizer, load: Callable[[str], CausalModel] | None = None
     ) -> None:
         self.name, self._tokenizer, self._load = name, tokenizer, load
 
     @cached_property
-    def model(self) -> "CausalModel":
+    def model(self) -> CausalModel:
         from dyemark.models.causal import shared
 
         return (self._load or shared)(self._tokenizer.source)
@@ -92,7 +92,7 @@ class RemoteReference:
                 for row in choice["prompt_logprobs"][1:]
             ]
             table = np.array(rows).reshape(len(tokens) - 1, TOP, 2)
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except AttributeError, KeyError, TypeError, ValueError:
             raise DyemarkError(
                 f"{self._engine.url} gave no prompt_logprobs; name the engine itself, not a gateway"
             ) from None

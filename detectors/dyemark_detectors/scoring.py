@@ -35,11 +35,11 @@ class Score:
     def p_value(self) -> float:
         return float(10**self.log10_p)
 
-    def __lt__(self, other: "Score") -> bool:
+    def __lt__(self, other: Score) -> bool:
         """The stronger comes first."""
         return (self.log10_p, -self.z) < (other.log10_p, -other.z)
 
-    def among(self, tests: int) -> "Score":
+    def among(self, tests: int) -> Score:
         """Corrected for being the best of so many (Bonferroni), however they depend on each other."""
         return Score(self.z, min(0.0, self.log10_p + math.log10(tests)))
 

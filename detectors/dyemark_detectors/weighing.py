@@ -34,7 +34,7 @@ class Part:
     prompts: list[Sums]
     tokens: int = 0
 
-    def absorb(self, other: "Part") -> None:
+    def absorb(self, other: Part) -> None:
         for mine, theirs in zip(self.replies + self.prompts, other.replies + other.prompts, strict=True):
             mine.absorb(theirs)
         self.tokens += other.tokens

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _COLUMN = 48
 
 
-def describe(finding: "Finding") -> Iterator[str]:
+def describe(finding: Finding) -> Iterator[str]:
     if finding.comparison:
         found, sought = "the suspect knows our works better than the controls", "our works"
     elif finding.origin == "trace":
@@ -56,7 +56,7 @@ def describe(finding: "Finding") -> Iterator[str]:
     yield f"  finding  {finding.id}"
 
 
-def _compared(result: "Comparison") -> Iterator[str]:
+def _compared(result: Comparison) -> Iterator[str]:
     blind = "too few works for one" if result.blind_auc is None else f"{result.blind_auc:.2f}"
     yield f"  AUC      {result.auc:.2f} against {result.controls:,} controls; blind baseline {blind}"
     if result.unlike:

@@ -63,7 +63,7 @@ class Dyemark:
         return texts.audit(self._current(), source, method, _several(keys), decoys, _several(anchors))
 
     @cached_property
-    def _gateway(self) -> "LocalGateway":
+    def _gateway(self) -> LocalGateway:
         from dyemark_gateway.actions.generating import LocalGateway
 
         return LocalGateway(self._home)
@@ -71,7 +71,7 @@ class Dyemark:
     @contextmanager
     def marking(
         self, tokenizer: Any, *, customer: str | None = None, temperature: float = 1.0
-    ) -> Iterator["MarkingProcessor"]:
+    ) -> Iterator[MarkingProcessor]:
         """A logits processor for one request to `generate`, whose `temperature` this must repeat."""
         with ExitStack() as stack:
             with explaining():  # and not around the caller's own code

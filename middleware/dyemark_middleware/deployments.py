@@ -29,10 +29,10 @@ class Address(NamedTuple):
     path: str
 
     @classmethod
-    def of(cls, url: Any) -> "Address":
+    def of(cls, url: Any) -> Address:
         return cls(url.host, url.port or (443 if url.scheme == "https" else 80), url.path)
 
-    def covers(self, other: "Address") -> bool:
+    def covers(self, other: Address) -> bool:
         return self[:2] == other[:2] and other.path.startswith(self.path)
 
 

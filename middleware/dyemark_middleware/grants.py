@@ -1,6 +1,5 @@
 """What the hook has decided about a request, carried in its context to the wire."""
 
-import gc
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -38,7 +37,7 @@ _state: ContextVar[_State | None] = ContextVar("dyemark", default=None)
 
 
 def begin(caller: Caller) -> None:
-    _set(_State(_Request(caller), None))
+    _state.set(_State(_Request(caller), None))
 
 
 def caller() -> Caller:
@@ -51,20 +50,8 @@ def give(grant: Grant | None, deferred: bool = False) -> None:
     if deferred:
         request.deferred = grant
     if grant or (state and state.grant):
-        _set(_State(request, grant))
+        _state.set(_State(request, grant))
 
 
 def held() -> Grant | None:
     return (state.grant or state.request.deferred) if (state := _state.get()) else None
-
-
-def _set(state: _State) -> None:
-    # Python 3.11 crashes if a collection inside `set` runs a finaliser that sets another variable, as those
-    # of LiteLLM's streams do.
-    collecting = gc.isenabled()
-    gc.disable()
-    try:
-        _state.set(state)
-    finally:
-        if collecting:
-            gc.enable()

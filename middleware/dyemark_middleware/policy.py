@@ -27,7 +27,7 @@ class Caller(NamedTuple):
     key_hash: str | None = None
 
     @classmethod
-    def of(cls, auth: Any) -> "Caller":
+    def of(cls, auth: Any) -> Caller:
         token = auth.token or auth.api_key
         # LiteLLM hashes only its own kind of key; a custom login may leave the credential itself here.
         if token and not (len(token) == 64 and token.isalnum()):
@@ -65,7 +65,7 @@ class Decision:
     """What the engine must be able to do, besides token marks."""
 
     @classmethod
-    def for_test(cls, sealed: str) -> "Decision":
+    def for_test(cls, sealed: str) -> Decision:
         """A self-test's marks, which are nobody's and stay out of the ledger."""
         return cls("marked", "", "", (), secrets.token_hex(16), sealed)
 

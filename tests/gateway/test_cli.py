@@ -22,6 +22,12 @@ def test_init_makes_a_private_secret_and_a_committed_key_and_never_overwrites(tm
     assert "never overwrites" in cli.refuses("init", "--model", MODEL)
 
 
+def test_a_command_that_has_ended_leaves_the_whole_database_in_one_file(cli, home):
+    home.close()
+    cli.json("keys", "rotate")
+    assert [one.name for one in cli.folder.glob("dyemark.db*")] == ["dyemark.db"]
+
+
 def test_the_secret_alone_brings_the_house_key_back(tmp_path, cli):
     other = Cli(tmp_path / "other")
     made = other.json("init", "--model", MODEL, DYEMARK_SECRET=SECRET.material.hex())

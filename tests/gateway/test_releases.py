@@ -21,7 +21,7 @@ def holds(found, expected):
     if isinstance(expected, dict):
         return all(name in found and holds(found[name], value) for name, value in expected.items())
     if isinstance(expected, list):
-        return len(found) == len(expected) and all(map(holds, found, expected))
+        return len(found) == len(expected) and all(map(holds, found, expected, strict=True))
     return found == expected
 
 

@@ -22,8 +22,6 @@ ENVIRONMENT = {
     "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "75",
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
-    # The install compiles nothing, and each of an engine's three processes would compile vLLM again.
-    "PYTHONDONTWRITEBYTECODE": "",
 }
 OPTIONS = {
     "host": HOST,

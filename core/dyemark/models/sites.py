@@ -52,7 +52,7 @@ class Sites:
     depth: int
 
     @classmethod
-    def of(cls, source: str, config: Any, revision: str | None = None) -> "Sites":
+    def of(cls, source: str, config: Any, revision: str | None = None) -> Sites:
         """`config` is transformers'."""
         if config.model_type not in ARCHITECTURES:
             raise InputError(

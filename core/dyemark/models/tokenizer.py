@@ -33,7 +33,7 @@ class Tokenizer:
         self.source = source
         try:
             self.backend = tokenizers.Tokenizer.from_file(_locate(source, revision))
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt, SystemExit:
             raise
         except BaseException as error:  # tokenizers raises a plain Exception, or panics
             raise InputError(
@@ -55,7 +55,7 @@ class Tokenizer:
         return hashlib.sha256(listing.encode()).hexdigest()[:32]
 
     @cached_property
-    def shares(self) -> "Shares":
+    def shares(self) -> Shares:
         from dyemark.shares import token_shares
 
         return token_shares(self)

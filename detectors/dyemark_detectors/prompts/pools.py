@@ -32,14 +32,14 @@ class Pool:
     prompts: tuple[Prompt, ...]
 
     @classmethod
-    def read(cls, path: Path = SHIPPED) -> "Pool":
+    def read(cls, path: Path = SHIPPED) -> Pool:
         distinct = {row.prompt: row for row in PROMPTS.read(path) if row.prompt.strip()}
         if not distinct:
             raise InputError(f'{path}: holds no prompt; write one a line, as {{"prompt": "…"}}')
         return cls(tuple(distinct.values()))
 
     @classmethod
-    def parse(cls, listing: bytes) -> "Pool":
+    def parse(cls, listing: bytes) -> Pool:
         rows = TypeAdapter(list[tuple[str, str, FiniteFloat]]).validate_json(listing)
         return cls(tuple(Prompt(prompt=text, domain=domain, priority=rank) for text, domain, rank in rows))
 

@@ -31,7 +31,7 @@ class Classifiers:
             file.write(skops.io.dumps(fields))
 
     @classmethod
-    def load(cls, path: Path) -> "Classifiers":
+    def load(cls, path: Path) -> Classifiers:
         if not path.exists():
             raise InputError("this method must be trained first; run `dyemark fit FILE` on text by people")
         try:

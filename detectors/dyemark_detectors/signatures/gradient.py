@@ -46,7 +46,7 @@ class Slope:
     spec: KeySpec
     values: NDArray[np.float64]
 
-    def absorb(self, other: "Slope") -> None:
+    def absorb(self, other: Slope) -> None:
         self.values = self.values + other.values
 
     def weights(self) -> Weights:

@@ -64,7 +64,7 @@ class Recogniser(NamedTuple):
     thresholds: dict[str, float]
 
     @classmethod
-    def fit(cls, texts: Sequence[Features], ours: Sequence[bool], prompts: Sequence[str]) -> "Recogniser":
+    def fit(cls, texts: Sequence[Features], ours: Sequence[bool], prompts: Sequence[str]) -> Recogniser:
         """The layer, the blend and the thresholds come from scores of prompts that the LDA had not seen."""
 
         def unseen(estimator: Any, inputs: Any) -> Scores:
@@ -75,7 +75,7 @@ class Recogniser(NamedTuple):
         by_layer = {layer: unseen(lda, _means(texts, layer)) for layer in texts[0].means}
         layer = max(by_layer, key=lambda layer: roc_auc_score(ours, by_layer[layer]))
         blend, inputs = (
-            make_pipeline(StandardScaler(), LogisticRegression(C=100)),
+            make_pipeline(StandardScaler(), LogisticRegression(alpha=0.01)),
             _blended(texts, by_layer[layer]),
         )
         longest = max(text.tokens for text in texts)

@@ -34,7 +34,7 @@ class Tally:
         """`tokens[i]` holds the candidates after `previous[i]`, and `chances[i]` their probabilities."""
         self._add(previous[:, None], tokens, -chances, chances * (1 - chances))
 
-    def absorb(self, other: "Tally") -> None:
+    def absorb(self, other: Tally) -> None:
         self._extend(other._cells, other._surpluses, other._variances)
 
     def weights(self) -> Weights:

@@ -31,7 +31,7 @@ def has_weights(home: Home) -> bool:
     return home.settings.engine is None
 
 
-def _load(home: Home, source: str) -> "CausalModel":
+def _load(home: Home, source: str) -> CausalModel:
     from dyemark.models.causal import shared
 
     model = shared(source)
@@ -40,7 +40,7 @@ def _load(home: Home, source: str) -> "CausalModel":
     return model
 
 
-def local_model(home: Home, purpose: str, remedy: str = "") -> "CausalModel":
+def local_model(home: Home, purpose: str, remedy: str = "") -> CausalModel:
     if not has_weights(home):
         raise InputError(
             f"{purpose} needs the model's weights, which an engine's URL does not give; "

@@ -30,7 +30,7 @@ class Kit(NamedTuple):
     home: Home
     anchors: Anchors
     reference: Reference | None
-    model: "CausalModel | None"
+    model: CausalModel | None
     """Ours, for a method that tests steering keys."""
 
 
@@ -149,7 +149,7 @@ def for_marks(
 
 def _steered_model(
     home: Home, name: str, keys: list[Key], named: bool, others: bool
-) -> "tuple[CausalModel | None, list[Key]]":
+) -> tuple[CausalModel | None, list[Key]]:
     """Our model, and the steering keys that were made for its weights.
 
     Keys of an earlier checkpoint or of another model are passed over, so long as something is left to test.

@@ -53,7 +53,7 @@ def pool_and_plan(home: Home, probing: Probing, number: int | None = None) -> tu
 
 def _works_part(
     home: Home, suspect: Suspect, probing: Probing, method: str, progress: Progress
-) -> "Sealed | Compared":
+) -> Sealed | Compared:
     from dyemark_gateway.actions import work_probes
 
     if method == "sealed":

@@ -50,7 +50,7 @@ class Sampler:
             engines.require_marking(home, self._engine)
 
     @cached_property
-    def _model(self) -> "CausalModel":
+    def _model(self) -> CausalModel:
         from dyemark.models.causal import CausalModel
 
         return CausalModel(self._home.model_source, self._home.tokenizer, coarse=True)

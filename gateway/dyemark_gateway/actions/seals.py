@@ -35,7 +35,7 @@ def list_all(home: Home) -> list[Seal]:
         return list_seals(connection)
 
 
-def places(home: Home, seals: list[Seal] | None = None) -> "SealedPlaces":
+def places(home: Home, seals: list[Seal] | None = None) -> SealedPlaces:
     from dyemark_detectors.works.withholding import SealedPlaces
 
     return SealedPlaces(
@@ -48,7 +48,7 @@ class Sealer:
         self._home, self._seals = home, list_all(home)
         self._places = places(home, self._seals)
 
-    def _open(self, path: Path) -> "tuple[Manuscript, Path, Seal | None]":
+    def _open(self, path: Path) -> tuple[Manuscript, Path, Seal | None]:
         """With the file of its proposals, and its seal if this very text has one."""
         from dyemark_detectors.works.manuscripts import Manuscript
 

@@ -124,7 +124,7 @@ def pool_prompts(path: Path = SHIPPED, count: int = PROMPTS) -> list[str]:
 
 
 def tune_steering(
-    model: "CausalModel",
+    model: CausalModel,
     prompts: Sequence[str],
     count: int,
     budget: float,

@@ -40,7 +40,7 @@ def _api_key(home: Home, suspect: Suspect) -> str | None:
     return key
 
 
-def connect(home: Home, suspect: Suspect, source: Source) -> "Client":
+def connect(home: Home, suspect: Suspect, source: Source) -> Client:
     """What an API caller added reaches only the keys and addresses that `control` allows."""
     from dyemark_detectors.client import Client
     from dyemark_detectors.wire import Fence

@@ -85,7 +85,7 @@ def add_text(home: Home, name: str, text: str, control: bool, published: bool) -
 
 def _add(
     home: Home,
-    found: "Iterator[Document | InputError]",
+    found: Iterator[Document | InputError],
     control: bool,
     published: bool,
     progress: Progress = silent,

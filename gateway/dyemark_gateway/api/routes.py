@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Sequence
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Response
 from fastapi.responses import HTMLResponse
@@ -26,11 +26,10 @@ reading = APIRouter(prefix="/v1", dependencies=[Depends(reader)], tags=["read"])
 changing = APIRouter(prefix="/v1", dependencies=[Depends(admin)], tags=["admin"])
 pages = APIRouter(prefix="/v1", dependencies=[Depends(browser)], tags=["read"])
 
-Item = TypeVar("Item")
 Id = Annotated[str, Field(pattern=r"^[\w.-]{1,80}$")]
 
 
-class Page(BaseModel, Generic[Item]):
+class Page[Item](BaseModel):
     items: list[Item]
     next_offset: int | None
     """Null on the last page."""
@@ -44,12 +43,12 @@ class _Paging:
     ) -> None:
         self.limit, self.offset = limit, offset
 
-    def ahead(self, items: Sequence[Item]) -> Page[Item]:
+    def ahead[Item](self, items: Sequence[Item]) -> Page[Item]:
         """Of items that start at the offset, and go past the limit if there are more."""
         more = len(items) > self.limit
         return Page(items=list(items[: self.limit]), next_offset=self.offset + self.limit if more else None)
 
-    def of(self, items: Sequence[Item]) -> Page[Item]:
+    def of[Item](self, items: Sequence[Item]) -> Page[Item]:
         return self.ahead(items[self.offset :])
 
 

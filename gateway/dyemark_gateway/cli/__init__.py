@@ -44,7 +44,9 @@ app.add_typer(showing.app)
 def main() -> None:
     # Libraries load millions of lasting objects, and collecting among them would take a third of a command.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    status = 1
+    # Taking them apart would take seconds more. Later handlers run before this one.
+    atexit.register(lambda: _leave(status))
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -59,9 +61,13 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     # The watcher's rounds go on from the database, and their threads would hold up the exit until they end.
     if sum(not thread.daemon for thread in threading.enumerate()) > 1:
-        sys.stdout.flush()
-        os._exit(status)
+        _leave(status)
     sys.exit(status)
+
+
+def _leave(status: int) -> None:
+    sys.stdout.flush()
+    os._exit(status)
 
 
 def _explain(error: Exception) -> tuple[str, int]:

@@ -21,7 +21,7 @@ PASSPHRASE_VARIABLE = "DYEMARK_BACKUP_PASSPHRASE"
 Customer = Annotated[str | None, typer.Option(help="A team's ID, user:ID or key:HASH, as in the ledger.")]
 
 
-def _show(stored: list["StoredKey"], as_json: bool, if_empty: str = "There are no keys.") -> None:
+def _show(stored: list[StoredKey], as_json: bool, if_empty: str = "There are no keys.") -> None:
     rows = [
         (
             k.id,
@@ -68,7 +68,7 @@ def rotate(
     _show(keys.rotate(open_home(), key, customer, nonce, by), as_json)
 
 
-def _show_amendments(made: list["Amendment"], as_json: bool, *more: str) -> None:
+def _show_amendments(made: list[Amendment], as_json: bool, *more: str) -> None:
     rows = ((one.key, one.kind, minute(one.at), one.commitment) for one in made)
     show(made, as_json, [*table(("key", "kind", "at (UTC)", "commitment"), rows, "Nothing to add."), *more])
 

@@ -99,7 +99,7 @@ def serve(
         server.run([taken])
 
 
-def _endpoint(url: str | None, api_key_env: str | None) -> "Endpoint | None":
+def _endpoint(url: str | None, api_key_env: str | None) -> Endpoint | None:
     from dyemark.endpoints import Endpoint
     from dyemark.errors import InputError
 
@@ -127,7 +127,7 @@ def calibrate(
             open_home(), kl, prompts, _endpoint(url, api_key_env), report, scheme or ()
         )
 
-    def written(layer: "Layer") -> str:
+    def written(layer: Layer) -> str:
         site = f'weights: "{layer.weights}", layer: {layer.layer}, coordinates: {layer.coordinates}'
         fields = site if layer.steers else f"gamma: {layer.gamma:g}"
         return f"{{scheme: {layer.scheme}, {fields}, delta: {layer.delta:g}}}"

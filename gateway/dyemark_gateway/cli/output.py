@@ -1,5 +1,6 @@
 """Results on standard output, and progress on standard error."""
 
+import atexit
 import json
 import sys
 import time
@@ -21,10 +22,11 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 _PLAIN_PROGRESS_SECONDS = 15
 
 
-def open_home() -> "Home":
+def open_home() -> Home:
     from dyemark.home import Home
 
-    return Home()
+    atexit.register((home := Home()).close)
+    return home
 
 
 def show(result: Any, as_json: bool, lines: Iterable[str]) -> None:

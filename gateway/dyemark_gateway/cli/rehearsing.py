@@ -64,7 +64,7 @@ def quality(
     show(found, as_json, measures_table(found))
 
 
-def measures_table(found: "Quality") -> Iterator[str]:
+def measures_table(found: Quality) -> Iterator[str]:
     rows = (
         (
             one.name,

@@ -36,7 +36,7 @@ def demo(
     show(result, as_json, summary(result))
 
 
-def summary(result: "Result") -> Iterator[str]:
+def summary(result: Result) -> Iterator[str]:
     from dyemark_gateway import demo
 
     yield ""
@@ -63,7 +63,7 @@ def summary(result: "Result") -> Iterator[str]:
     yield "  dyemark probe rival"
 
 
-def _bars(finding: "Finding", scale: float) -> Iterator[str]:
+def _bars(finding: Finding, scale: float) -> Iterator[str]:
     line = round(-math.log10(finding.threshold) * scale)
     for point in finding.growth:
         bar = ("█" * round(-point.log10_p * scale)).ljust(_BAR_WIDTH)

@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -16,8 +15,6 @@ from dyemark.models.causal import CausalModel
 from dyemark.models.decoding import Decoder
 from dyemark.self_test import OVERWHELMING
 from dyemark_middleware.engine.marking import Marked, Marker
-
-Result = TypeVar("Result")
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +45,7 @@ class Worker:
     def submit(self, job: Job) -> None:
         self._inbox.put(lambda: self._decoder.waiting.append(job))
 
-    def call(self, function: Callable[[], Result]) -> Future[Result]:
+    def call[Result](self, function: Callable[[], Result]) -> Future[Result]:
         """Run something else on the model, between two steps."""
         future: Future[Result] = Future()
 
