@@ -60,7 +60,7 @@ def _tilted_tail(values: Integers, counts: Integers, chances: Floats, observed: 
     start, mass = _distribution(values, counts, tilted(t))
     beyond = mass[observed - start :]
     log_moment = counts @ (np.log1p(-chances) + np.logaddexp(0, log_odds + t * values))
-    scaled = max(0.0, beyond @ np.exp(-t * np.arange(len(beyond))))
+    scaled = max(0.0, float(beyond @ np.exp(-t * np.arange(len(beyond)))))
     return float(log_moment - t * observed + math.log(scaled + _SLACK))
 
 

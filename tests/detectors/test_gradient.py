@@ -38,7 +38,7 @@ def steered():
     """A key, and texts under it."""
     model, layer = load(SMALL_MODEL), steering(SMALL_MODEL, 4, 1.5)
     key = steering_key(SMALL_MODEL, layer)
-    asks = [("Tell me a story.", vectors([(key, layer.delta)], 768), 100)] * 6
+    asks = [("Tell me a story.", vectors([(key, layer.delta)], 768), 100)] * 10
     return key, [model.tokenizer.decode(one.tokens) for one in sample(model, asks, seed=0)]
 
 

@@ -72,8 +72,8 @@ def decoys(z: float | None, zs: Sequence[float]) -> Chart | None:
         "score (z)",
         "decoy keys",
         [(x(n), str(n)) for n in _round_steps(low, high)],
-        [(y(n), str(n)) for n in _round_steps(0, counts.max())],
-        bars=[(x(edges[i]), x(edges[i + 1]), y(count)) for i, count in enumerate(counts) if count],
+        [(y(n), str(n)) for n in _round_steps(0, int(counts.max()))],
+        bars=[(x(edges[i]), x(edges[i + 1]), y(int(count))) for i, count in enumerate(counts) if count],
         ours=x(z),
     )
 

@@ -28,7 +28,7 @@ def _finding(z: float, threshold: float, tokens: int, **fields: Any) -> Finding:
 
 def _election(votes: voting.Votes, ours: Sequence[str], **fields: Any) -> Finding:
     """The last votes are for `ours`. The score is the best one's share, and the threshold the runner-up's."""
-    shares = votes / max(1, votes.sum())
+    shares = votes / (votes.sum() or 1)
     best = int(shares[-len(ours) :].argmax())
     others = np.delete(shares, best - len(ours))
     return _finding(shares[best - len(ours)], others.max(), int(votes.sum()), key=ours[best], **fields)
