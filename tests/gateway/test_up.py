@@ -87,7 +87,7 @@ def test_audit_tells_marked_replies_from_the_same_models_unmarked_ones(stack, ma
 
 def test_marked_prompts_make_a_finding_inconclusive(stack, marked, tmp_path):
     echoed = write_rows(tmp_path / "echoed", [{"prompt": row["reply"], "reply": "Yes."} for row in marked])
-    finding = stack.cli.json("audit", echoed)
+    finding = stack.cli.json("audit", echoed, "--method", "counts")
     assert (finding["verdict"], finding["reason"]) == ("inconclusive", "prompts marked")
 
 
