@@ -1,6 +1,8 @@
 PYTHON ?= python$(shell cat .python-version)
 # The install compiles nothing, and each of the tests' hundreds of processes would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
+# A hub's mirror may ask for an endless timeout, and httpcore2 2.19 overflows above 24 days.
+export HF_HUB_ETAG_TIMEOUT := $(shell t=$(or $(HF_HUB_ETAG_TIMEOUT),10); echo $$((t < 86400 ? t : 86400)))
 BIN := .venv/bin
 # torch weighs gigabytes, which take pip minutes.
 UV := $(BIN)/uv pip install --quiet --system-certs
