@@ -6,7 +6,7 @@ import re
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import Annotated
+from typing import Annotated, cast
 
 import typer
 
@@ -31,10 +31,9 @@ def show_csv(columns: Sequence[str], rows: Iterable[Mapping[str, object]], as_js
     if as_json:
         raise typer.BadParameter("give --csv or --json, not both")
     # Without a byte-order mark, Excel takes UTF-8 for the local code page.
-    out = io.TextIOWrapper(sys.stdout.buffer, "utf-8-sig", newline="")
-    try:
-        writer = csv.writer(out)
-        writer.writerow(columns)
-        writer.writerows([_cell(row[name]) for name in columns] for row in rows)
-    finally:
-        out.detach().flush()
+    out = cast(io.TextIOWrapper, sys.stdout)
+    out.reconfigure(encoding="utf-8-sig", newline="")
+    writer = csv.writer(out)
+    writer.writerow(columns)
+    writer.writerows([_cell(row[name]) for name in columns] for row in rows)
+    out.flush()
