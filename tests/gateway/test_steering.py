@@ -92,6 +92,7 @@ def test_check_finds_the_passage_and_names_the_customer_and_stores_no_text(serve
     assert "excerpt" not in stored
 
 
+@pytest.mark.slow
 def test_a_persons_text_is_not_detected_and_a_very_short_one_is_inconclusive(served, story, tmp_path):
     (tmp_path / "long").write_text(story[:2500])
     (tmp_path / "short").write_text("Thank you.")

@@ -51,6 +51,12 @@ def unmarked(unmarked_url):
     return harvest(openai.OpenAI(base_url=unmarked_url, api_key="none"), 0.8)
 
 
+@pytest.fixture(scope="module")
+def reseller(stack):
+    options = "--url", stack.gateway_url, "--model", MODEL, "--api-key-env", "K", "--schedule", "never"
+    stack.cli.json("suspects", "add", "reseller", *options, K=stack.key)
+
+
 def test_check_detects_the_default_mark_however_the_text_was_saved(stack, marked, tokenizer, tmp_path):
     text = joined(marked, tokenizer)
     (tmp_path / "clean").write_text(text)
@@ -70,18 +76,22 @@ def test_check_detects_the_default_mark_at_temperature_0(stack, tokenizer, tmp_p
     assert stack.cli.json("check", tmp_path / "text")["verdict"] == "detected"
 
 
-def test_audit_tells_marked_replies_from_the_same_models_unmarked_ones(stack, marked, unmarked, tmp_path):
+def test_audit_detects_marked_replies_and_no_decoy_does_as_well(stack, marked, tmp_path):
     ours = write_rows(tmp_path / "ours.jsonl", [*marked, {"prompt": "skipped", "reply": ""}])
     finding = stack.cli.json("audit", ours, "--decoys", 500)
     assert (finding["verdict"], finding["method"], finding["reference"]) == ("detected", "residual", MODEL)
     assert len(finding["decoy_p_values"]) == 500
     assert min(finding["decoy_p_values"]) > finding["p_value"]
-    theirs = write_rows(tmp_path / "theirs.jsonl", unmarked)
-    assert stack.cli.json("audit", theirs)["verdict"] == "not_detected"
 
-    published = stack.cli.json(
-        "audit", ours, "--method", "lidet", "--anchor", write_rows(tmp_path / "anchor.jsonl", unmarked)
+
+@pytest.mark.slow
+def test_audit_tells_marked_replies_from_the_same_models_unmarked_ones(stack, marked, unmarked, tmp_path):
+    ours, theirs = (
+        write_rows(tmp_path / "ours.jsonl", marked),
+        write_rows(tmp_path / "theirs.jsonl", unmarked),
     )
+    assert stack.cli.json("audit", theirs)["verdict"] == "not_detected"
+    published = stack.cli.json("audit", ours, "--method", "lidet", "--anchor", theirs)
     assert (published["verdict"], published["calibrated"], published["p_value"]) == ("detected", False, None)
 
 
@@ -131,9 +141,8 @@ def test_doctor_finds_the_gateway_of_up_by_itself(stack, cli):
     assert "no gateway is known" in cli.refuses("doctor")
 
 
-def test_a_probe_of_a_reseller_is_detected_and_exported_on_the_control_port_only(stack):
-    options = "--url", stack.gateway_url, "--model", MODEL, "--api-key-env", "K", "--schedule", "never"
-    stack.cli.json("suspects", "add", "reseller", *options, K=stack.key)
+@pytest.mark.slow
+def test_a_probe_of_a_reseller_is_detected_and_exported(stack, reseller):
     finding = stack.cli.json("probe", "reseller", "--tokens", 2500, "--domain", "general", K=stack.key)
     assert (finding["verdict"], finding["threshold"], finding["origin"]) == (
         "detected",
@@ -141,11 +150,15 @@ def test_a_probe_of_a_reseller_is_detected_and_exported_on_the_control_port_only
         "probe",
     )
     assert stack.cli.json("findings", "--suspect", "reseller") == [finding | {"acknowledgement": None}]
-    assert httpx.get(f"{stack.control_url}/healthz").json() == {"status": "ok"}
     families = text_string_to_metric_families(httpx.get(f"{stack.control_url}/metrics").text)
     samples = {s.name: s.value for f in families for s in f.samples if s.labels.get("suspect") == "reseller"}
     assert samples["dyemark_suspect_detected"] == 1
     assert samples["dyemark_suspect_neg_log10_p"] == -finding["log10_p"]
+
+
+def test_a_suspect_is_exported_on_the_control_port_only(stack, reseller):
+    assert httpx.get(f"{stack.control_url}/healthz").json() == {"status": "ok"}
+    assert "reseller" in httpx.get(f"{stack.control_url}/metrics").text
     public = httpx.get(
         stack.gateway_url.replace("/v1", "/metrics/"), headers={"authorization": f"Bearer {stack.key}"}
     )
