@@ -14,6 +14,18 @@ from dyemark.shares import Shares
 from dyemark_middleware.directives import Layers
 from dyemark_middleware.slots import Slots, Table
 
+_AHEAD = 2048, 2112
+"""In bytes: the two cache lines that are asked for early. A processor would fetch them too late."""
+
+
+def _prefetch(builder: Any, place: Any) -> None:
+    """Past the end of an array, this does nothing."""
+    number, start = ir.IntType(32), builder.bitcast(place, ir.IntType(8).as_pointer())
+    kind = ir.FunctionType(ir.VoidType(), [start.type, number, number, number])
+    prefetch = builder.module.declare_intrinsic("llvm.prefetch", [start.type], kind)
+    for ahead in _AHEAD:  # for writing, into the nearest cache, as data
+        builder.call(prefetch, [builder.gep(start, [number(ahead)]), number(1), number(3), number(1)])
+
 
 @intrinsic
 def _add_32(typing: Any, row: Any, start: Any, first: Any, second: Any) -> Any:
@@ -35,6 +47,7 @@ def _add_32(typing: Any, row: Any, start: Any, first: Any, second: Any) -> Any:
             return builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
 
         place = address(signature.args[0], arguments[0], floats)
+        _prefetch(builder, place)
         logits = builder.load(place, align=4)
         for layer_type, layer in zip(signature.args[2:], arguments[2:], strict=True):
             shares, word, green, red = (builder.extract_value(layer, i) for i in range(4))
