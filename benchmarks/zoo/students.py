@@ -31,7 +31,8 @@ _PROMPT_TOKENS = 256
 def training_set(recipe: Recipe) -> list[Exchange]:
     ours = harvests.first(harvests.replies(recipe.harvest), recipe.ours or recipe.harvest.tokens)
     if recipe.paraphrased:
-        ours = [Exchange(**one) for one in kept("paraphrases", recipe, partial(thefts.paraphrases, ours))]
+        rewrite = partial(thefts.paraphrases, harvests.replies(recipe.harvest))
+        ours = [Exchange(**one) for one in kept("paraphrases", recipe.harvest, rewrite)[: len(ours)]]
     others = harvests.replies(unmarked(recipe.harvest.domain)) if recipe.others else []
     return ours + harvests.first(others, recipe.others)
 
