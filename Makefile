@@ -42,9 +42,10 @@ build/vllm-gpu/bin/python:
 demo: $(INSTALLED)
 	$(BIN)/dyemark demo
 
+# import-linter cannot read `except A, B:`, which ruff would write for Python 3.14.
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+	$(BIN)/ruff format --check --target-version py313 .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 

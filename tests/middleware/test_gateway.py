@@ -393,6 +393,7 @@ def test_a_wrong_or_missing_secret_stops_the_gateway(tmp_path, secret, message):
     assert message in service.log.read_text()
 
 
+@pytest.mark.slow
 def test_doctor_names_each_broken_link_and_the_gateway_refuses_to_serve_through_one(
     tmp_path, vllm, plain_vllm, parallel_vllm
 ):
