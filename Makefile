@@ -42,12 +42,13 @@ build/vllm-gpu/bin/python:
 demo: $(INSTALLED)
 	$(BIN)/dyemark demo
 
-# import-linter cannot read `except A, B:`, which ruff would write for Python 3.14.
+# import-linter has its own environment: LiteLLM's pin of rich would hold it at a release too old for our syntax.
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
-	$(BIN)/ruff format --check --target-version py313 .
+	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	PYTHONPATH=core:middleware:detectors:gateway \
+		$(BIN)/uv tool run --quiet --system-certs --python $(BIN)/python --from 'import-linter>=2.18' lint-imports
 
 # Two groups at a time, on one core each. A failure is repeated at the end, where it is seen.
 test: $(INSTALLED)

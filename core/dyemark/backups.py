@@ -54,5 +54,5 @@ def read_backup(path: Path, passphrase: str) -> Backup:
         salt, nonce, sealed = file.read(_SALT_BYTES), file.read(_NONCE_BYTES), file.read()
     try:
         return Backup.model_validate_json(_cipher(passphrase, salt).decrypt(nonce, sealed, _MAGIC))
-    except (InvalidTag, ValueError):
+    except InvalidTag, ValueError:
         raise InputError(f"{path}: the passphrase is wrong or the file is damaged; try again") from None

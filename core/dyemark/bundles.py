@@ -128,7 +128,7 @@ class Bundle:
         try:
             signer = Ed25519PublicKey.from_public_bytes(bytes.fromhex(self.manifest.signer))
             signer.verify(self.read(SIGNATURE), self.read(MANIFEST))
-        except (InvalidSignature, ValueError):
+        except InvalidSignature, ValueError:
             return False
         return True
 
@@ -148,7 +148,7 @@ def open_bundle(path: Path) -> Iterator[Bundle]:
         _require_small(path, 0, path.stat().st_size, 0)
         try:
             archive = zipfile.ZipFile(path)
-        except (zipfile.BadZipFile, NotImplementedError, ValueError):
+        except zipfile.BadZipFile, NotImplementedError, ValueError:
             raise InputError(
                 f"{path}: cut short, or not a zip file; give one from `dyemark report`"
             ) from None

@@ -127,7 +127,7 @@ def _shown(value: Any) -> str:
 def _messages(messages: Any, name: str) -> Iterator[Turn]:
     try:  # A table holds them as JSON in one cell.
         messages = DECODER.decode(messages or "[]") if isinstance(messages, str) else messages or []
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         messages = None
     if not _objects(messages):
         raise ValueError(f'{name}: write a list of {{"role": "user", "content": "…"}}')

@@ -43,7 +43,7 @@ def unseal(secret: Secret, directive: object) -> tuple[Mark, ...] | None:
         raw = base64.urlsafe_b64decode(directive.removeprefix(PREFIX))
         payload = _cipher(secret).decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], PREFIX.encode())
         return _Payload.model_validate_json(payload).marks
-    except (InvalidTag, ValueError):
+    except InvalidTag, ValueError:
         return None
 
 

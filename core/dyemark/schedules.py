@@ -42,7 +42,7 @@ def _readable(text: str) -> str:
         if len(fields) != 5 or any(field.startswith("r") for field in fields):
             raise ValueError
         last_slot(schedule, next_slot(schedule, now()))
-    except (ValueError, KeyError, IndexError, TypeError):
+    except ValueError, KeyError, IndexError, TypeError:
         raise ValueError(
             f'not a schedule; write {", ".join(_NAMED)}, {NEVER}, or a cron line such as "30 2 * * 1"'
         ) from None

@@ -59,5 +59,5 @@ def load_yaml(path: Path) -> Any:
         raise InputError(f"{path}:{line}: {cause}") from None
     except (yaml.YAMLError, ValueError) as error:
         raise InputError(f"{path}: {first_line(error)}; correct the YAML") from None
-    except (LookupError, TypeError, AttributeError):  # as PyYAML raises for `!!bool maybe`
+    except LookupError, TypeError, AttributeError:  # as PyYAML raises for `!!bool maybe`
         raise InputError(f"{path}: a value does not fit its !! tag; remove the tag") from None

@@ -38,7 +38,7 @@ def _inner(reply: str) -> str:
 def _json(reply: str) -> Any:
     try:
         return json.loads(_inner(reply))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 
@@ -46,7 +46,7 @@ def _parses(reply: str) -> bool:
     try:
         with warnings.catch_warnings(action="ignore"):
             return bool(ast.parse(_inner(reply)).body)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         return False
 
 

@@ -92,7 +92,7 @@ class RemoteReference:
                 for row in choice["prompt_logprobs"][1:]
             ]
             table = np.array(rows).reshape(len(tokens) - 1, TOP, 2)
-        except (AttributeError, KeyError, TypeError, ValueError):
+        except AttributeError, KeyError, TypeError, ValueError:
             raise DyemarkError(
                 f"{self._engine.url} gave no prompt_logprobs; name the engine itself, not a gateway"
             ) from None

@@ -94,7 +94,7 @@ class Wire(httpx.AsyncBaseTransport):
         try:
             call.reached = True
             response = await client.send(outgoing, stream=True, follow_redirects=False)
-        except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError):
+        except httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError:
             call.reached = False
             raise
         try:

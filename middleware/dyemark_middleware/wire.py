@@ -105,6 +105,6 @@ _ABOUT_THE_BYTES = ("content-encoding", "content-length", "transfer-encoding")
 def _json(library: Any, request: Any) -> dict[str, Any] | None:
     try:
         body = json.loads(request.content)
-    except (ValueError, library.RequestNotRead):
+    except ValueError, library.RequestNotRead:
         return None
     return body if isinstance(body, dict) else None

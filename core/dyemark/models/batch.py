@@ -52,7 +52,7 @@ class Batch:
             self.step([], [tokens[:3], tokens[:-2]])
             found = torch.from_numpy(self.step([tokens[3], tokens[-2]], [])[1]).log_softmax(-1)
             supported = torch.allclose(found, expected, atol=2 if model.coarse else 1e-2)
-        except (AttributeError, RuntimeError, TypeError, ValueError):
+        except AttributeError, RuntimeError, TypeError, ValueError:
             supported = False
         if not supported:
             raise InputError(f"{model.source}: its attention can't be batched here; serve it with vLLM")

@@ -33,7 +33,7 @@ class Tokenizer:
         self.source = source
         try:
             self.backend = tokenizers.Tokenizer.from_file(_locate(source, revision))
-        except (KeyboardInterrupt, SystemExit):
+        except KeyboardInterrupt, SystemExit:
             raise
         except BaseException as error:  # tokenizers raises a plain Exception, or panics
             raise InputError(

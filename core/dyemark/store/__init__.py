@@ -33,7 +33,7 @@ def connect(place: Path | str) -> Engine:
 def _postgresql(address: str) -> Engine:
     try:
         url = make_url(address)
-    except (ArgumentError, ValueError):
+    except ArgumentError, ValueError:
         url = URL.create("unreadable")
     if url.get_backend_name() not in ("postgres", "postgresql"):
         raise InputError("the database URL is not PostgreSQL's; write it like postgresql://user@host/dyemark")

@@ -137,7 +137,7 @@ def reading(path: Path) -> Iterator[None]:
             raise InputError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MB; split it")
         try:
             yield
-        except (InputError, OSError):
+        except InputError, OSError:
             raise
         except UnicodeDecodeError:
             raise not_text(path) from None

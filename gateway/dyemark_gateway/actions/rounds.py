@@ -61,7 +61,7 @@ def take_part(home: Home, round: Round, part: str) -> None:
             visit = Visit(home.database, round, suspects.connect(home, one.suspect, one.source))
             if finding := _TAKERS[part](home, visit, shares[part]):
                 visit.conclude(part, finding)
-        except (Superseded, DBAPIError):
+        except Superseded, DBAPIError:
             raise
         except Exception as error:
             add_finding(home.database, _our_fault(round, part, error))
