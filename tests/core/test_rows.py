@@ -125,6 +125,37 @@ def test_nothing_that_the_model_saw_is_dropped_or_taken_for_its_reply(tmp_path, 
     assert (one.prompt.count("SEEN"), one.reply) == (1, "R")
 
 
+PROSE = "The keeper climbed the stairs each night, and trimmed the wick before the ships came in."
+
+
+@pytest.mark.parametrize("value", [PROSE, [{"body": PROSE}], f"Quote the source. {PROSE * 4}"])
+def test_prose_in_an_unknown_field_is_refused_since_the_reply_may_echo_it(tmp_path, value):
+    row = {"prompt": "Quote the source.", "Source text": value, "reply": PROSE[:20]}
+    with pytest.raises(InputError, match=r":1: source_text: did the model see"):
+        list(TranscriptFile(saved(tmp_path, "t.jsonl", lines([row]))))
+
+
+def test_a_reply_that_echoes_an_unknown_field_whole_is_refused_too(tmp_path):
+    row = {"prompt": "Quote the source.", "source": PROSE, "reply": f"Here: {PROSE}"}
+    with pytest.raises(InputError, match="source: did the model see"):
+        list(TranscriptFile(saved(tmp_path, "t.jsonl", lines([row]))))
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"title": "A night at the lighthouse", "usage": {"tokens": 3}, "id": None},
+        {"Notes": PROSE.upper()},
+        {"preview": PROSE[:-4]},
+        {"text": f"### Instruction:\n{PROSE}\n### Input:\nBe brief.\n### Response:\nAye."},
+    ],
+)
+def test_labels_notes_and_copies_of_the_turns_change_nothing(tmp_path, more):
+    row = {"instruction": PROSE, "input": "Be brief.", "output": "Aye.", **more}
+    [one] = TranscriptFile(saved(tmp_path, "t.jsonl", lines([row])))
+    assert (one.prompt, one.reply) == (f"{PROSE}\n\nBe brief.", "Aye.")
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
