@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from dyemark.rows import DECODER, Fields, plainly_named
+from dyemark.strays import refuse_stray_prose
 
 Speaker = Literal["user", "model", "other"]
 Turn = tuple[Speaker, Any]
@@ -19,12 +20,6 @@ _SPEAKERS: dict[str, Speaker] = {
 }
 _BEFORE = re.compile(r"system.*(?<!_id)(?<!_fingerprint)|instructions|history|documents?|passages?|tools")
 _AFTER = "input", "inputs", "context", "contexts"
-_READ = {*_PROMPTS, *_REPLIES, *_CONVERSATIONS, *_AFTER}
-_UNSEEN = re.compile(r"(note|comment|reasoning|thinking|error).*")
-_PROSE_WORDS = 12
-"""Labels, titles and dates are shorter."""
-_TEMPLATE_WORDS = 40
-"""Alpaca's `text` adds about 30."""
 _NO_TEXT = "type", "role", "from", "id", "tool_use_id", "media_type", "cache_control"
 _MARKERS = [
     re.compile(rf'"({"|".join(names)})"\s*:', re.I)
@@ -48,37 +43,10 @@ def as_exchange(row: Fields) -> Fields:
     fields = {"prompt": _joined([text for who, text in turns if who != "model"])}
     if given or conversation:
         fields["reply"] = _joined([text for who, text in turns if who == "model"])
-        _refuse_stray_prose(row, str(fields["prompt"]), str(fields["reply"]))
+        read = {given, conversation, *_PROMPTS, *_AFTER}
+        others = {name: one for name, one in row.items() if name not in read and not _BEFORE.fullmatch(name)}
+        refuse_stray_prose(others, str(fields["prompt"]), str(fields["reply"]))
     return fields
-
-
-def _refuse_stray_prose(row: Fields, prompt: str, reply: str) -> None:
-    """The model may have been shown it. A mere copy of the turns, in a template or not, is harmless."""
-    for name, value in row.items():
-        if name in _READ or _BEFORE.fullmatch(name) or _UNSEEN.fullmatch(name):
-            continue
-        if any(_is_stray(text, prompt, reply) for text in _strings(value)):
-            raise ValueError(
-                f"{name[:40]}: did the model see this text? If so, rename the field to `context`; "
-                "if not, start its name with `note`"
-            )
-
-
-def _is_stray(text: str, prompt: str, reply: str) -> bool:
-    """A copy of the reply alone is, since the reply may be the echo."""
-    if len(text.split(maxsplit=_PROSE_WORDS)) < _PROSE_WORDS or text in prompt:
-        return False
-    parts = f"{prompt}\n\n{reply}".split("\n\n")
-    own_words = len(text.split()) - len(f"{prompt} {reply}".split())
-    return not (prompt and own_words <= _TEMPLATE_WORDS and all(part in text for part in parts))
-
-
-def _strings(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, list | dict):
-        for one in value.values() if isinstance(value, dict) else value:
-            yield from _strings(one)
 
 
 def as_prompt(row: Fields) -> Fields:

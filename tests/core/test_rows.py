@@ -128,10 +128,18 @@ def test_nothing_that_the_model_saw_is_dropped_or_taken_for_its_reply(tmp_path, 
 PROSE = "The keeper climbed the stairs each night, and trimmed the wick before the ships came in."
 
 
-@pytest.mark.parametrize("value", [PROSE, [{"body": PROSE}], f"Quote the source. {PROSE * 4}"])
-def test_prose_in_an_unknown_field_is_refused_since_the_reply_may_echo_it(tmp_path, value):
-    row = {"prompt": "Quote the source.", "Source text": value, "reply": PROSE[:20]}
-    with pytest.raises(InputError, match=r":1: source_text: did the model see"):
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        *((name, PROSE) for name in ("source", "answer", "response", "conversation", "notebook")),
+        ("source", [{"line": part} for part in PROSE.split(",")]),
+        ("source", f"Quote the source. {PROSE * 4}"),
+        ("source", "守塔人每晚爬上楼梯修剪灯芯" * 4),
+    ],
+)
+def test_prose_in_an_unread_field_is_refused_since_the_reply_may_echo_it(tmp_path, name, value):
+    row = {"prompt": "Quote the source.", name: value, "reply": PROSE[:20]}
+    with pytest.raises(InputError, match=f":1: {name}: did the model see"):
         list(TranscriptFile(saved(tmp_path, "t.jsonl", lines([row]))))
 
 
@@ -145,7 +153,9 @@ def test_a_reply_that_echoes_an_unknown_field_whole_is_refused_too(tmp_path):
     "more",
     [
         {"title": "A night at the lighthouse", "usage": {"tokens": 3}, "id": None},
-        {"Notes": PROSE.upper()},
+        {"Notes": PROSE.upper(), "note_source": PROSE.upper(), "raw": {"content": PROSE.upper()}},
+        {"logprobs": str([-0.1] * 20), "agent": "Mozilla/5.0 (X11; Linux x86_64) Gecko/2 " * 3},
+        {"framed": f"<|im_start|>user\n{PROSE} Be brief.<|im_end|>"},
         {"preview": PROSE[:-4]},
         {"text": f"### Instruction:\n{PROSE}\n### Input:\nBe brief.\n### Response:\nAye."},
     ],
