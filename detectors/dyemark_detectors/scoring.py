@@ -143,6 +143,12 @@ def score_settled(
     return [min(row).among(len(row)) for row in zip(*columns, strict=True)]
 
 
+def prompts_marked(weights: Sequence[Weights], keys: Sequence[Key], threshold: float) -> bool:
+    """Never stricter than the test of the replies, or prompts could fail this and pass that in an echo."""
+    level = min(max(threshold, PROMPT_THRESHOLD), ONE_OFF_THRESHOLD)
+    return score_settled(settle(weights), [keys])[0].p_value <= level
+
+
 def decoy_zs(weights: Sequence[Weights], count: int) -> list[float]:
     """What chance makes of these settled weights."""
     key_sets = [[decoy(layer.spec) for layer in weights] for _ in range(count)]
@@ -167,7 +173,7 @@ def examine(
         [result] = score_settled(settled := settle(weighing.replies), [keys])
         growth[weighing.tokens] = Point(tokens=weighing.tokens, z=result.z, log10_p=result.log10_p)
     verdict, reason = decide(result.p_value <= threshold, weighing.tokens)
-    if score_settled(settle(weighing.prompts), [keys])[0].p_value <= PROMPT_THRESHOLD:
+    if prompts_marked(weighing.prompts, keys, threshold):
         verdict, reason = "inconclusive", "prompts marked"
     about |= decoy_fields(partial(score_settled, settled), keys, decoys, threshold)
     return exact_finding(

@@ -12,10 +12,10 @@ from dyemark_detectors.methods import Weights
 from dyemark_detectors.scoring import (
     GROWTH_STOPS,
     HOPELESS_Z,
-    PROMPT_THRESHOLD,
     Score,
     evidence,
     exact_finding,
+    prompts_marked,
     score_settled,
     settle,
 )
@@ -46,19 +46,19 @@ def trace(
     ranked = rank(whole.replies, keys)
     named = [(key, one) for key, one in ranked if one.p_value <= threshold]
     verdict, reason = decide(bool(named), whole.tokens)
-    if named and rank(whole.prompts, keys)[0][1].p_value <= PROMPT_THRESHOLD:
-        named, verdict, reason = [], "inconclusive", "prompts marked"
     best, shapes = ranked[0][0], [layer.spec.shape for layer in whole.replies]
 
     def own(weights: Sequence[Weights], key: Key) -> list[Weights]:
-        return settle([replace(weights[shapes.index(key.spec.shape)], spec=key.spec)])
+        return [replace(weights[shapes.index(key.spec.shape)], spec=key.spec)]
 
+    if any(prompts_marked(own(whole.prompts, key), [key], threshold) for key, _ in named):
+        named, verdict, reason = [], "inconclusive", "prompts marked"
     growth = {}
     for weighing in *earlier, whole:
-        one = score_settled(own(weighing.replies, best), [[best]], HOPELESS_Z)[0].among(len(keys))
+        one = score_settled(settle(own(weighing.replies, best)), [[best]], HOPELESS_Z)[0].among(len(keys))
         growth[weighing.tokens] = Point(tokens=weighing.tokens, z=one.z, log10_p=one.log10_p)
     # A key that fell short is not shown, lest it be read as an accusation.
-    kept = [own(whole.replies, key)[0] for key in [key for key, _ in named] or [decoy(best.spec)]]
+    kept = [settle(own(whole.replies, key))[0] for key in [key for key, _ in named] or [decoy(best.spec)]]
     return exact_finding(
         method.name,
         method.reference,

@@ -18,6 +18,8 @@ def describe(finding: Finding) -> Iterator[str]:
         found, sought = "the suspect knows our works better than the controls", "our works"
     elif finding.origin == "trace":
         found, sought = "the suspect's text depends on a customer's key", "any customer's key"
+    elif finding.origin == "drill":
+        found, sought = "a drill, in which our own student learned a decoy key", "the drill's decoy key"
     elif finding.calibrated:
         found, sought = "this text depends on our secret key", "our key"
     else:
@@ -44,6 +46,8 @@ def describe(finding: Finding) -> Iterator[str]:
     elif finding.key:
         tried = finding.keys_tried or 1
         yield f"  key      {finding.key}" + (f" (p is corrected for {tried:,} keys)" if tried > 1 else "")
+    elif finding.keys_tried:
+        yield f"  keys     {finding.keys_tried:,} tried"
     for customer in finding.customers:
         yield f"  customer {customer.name}, p {chance(customer)}"
     for one in finding.passages or ():

@@ -21,7 +21,7 @@ from dyemark.progress import Progress, silent
 from dyemark.transcripts import Exchange, Reply, digest
 from dyemark_detectors.methods import ExactMethod, Weights
 from dyemark_detectors.reference import LocalReference, Reference, Remembering
-from dyemark_detectors.scoring import LEVELS, PROMPT_THRESHOLD, Score, score_settled, settle
+from dyemark_detectors.scoring import LEVELS, Score, prompts_marked, score_settled, settle
 from dyemark_detectors.tokens.weights import TokenWeights
 from dyemark_detectors.verifying import promises, replay, thresholds
 from dyemark_detectors.verifying.results import Check, Mismatch, Unchecked, Verification
@@ -245,9 +245,15 @@ class Verifier:
             raise Mismatch(
                 f"the replies hold {weighing.tokens:,} tokens, and the finding says {finding.tokens:,}"
             )
-        if finding.verdict == "detected" and self._best(weighing.prompts, keys).p_value <= PROMPT_THRESHOLD:
+        if finding.verdict == "detected" and self._prompts_marked(weighing.prompts, keys):
             raise Mismatch("the prompts carry the mark themselves, so nothing may be called detected")
         return list(weighing.replies)
+
+    def _prompts_marked(self, weights: Sequence[Weights], keys: Sequence[Key]) -> bool:
+        finding = self._case.finding
+        if finding.origin != "trace":
+            return prompts_marked(weights, keys, finding.threshold)
+        return any(prompts_marked([w], [k], finding.threshold) for w, k in zip(weights, keys, strict=True))
 
     def _settled(self, weights: Sequence[Weights]) -> list[Weights]:
         alone = self._case.finding.origin == "trace"
