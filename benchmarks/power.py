@@ -115,15 +115,13 @@ def _traced_rows(students: Sequence[Result]) -> dict[str, Any]:
 
 
 def _quality_rows(results: Sequence[Result]) -> dict[str, Any]:
-    """The target is missed if an interval lies wholly below a loss of one point."""
+    """The target is met only if every interval rules out a loss of more than one point."""
     accuracies = {}
     for one in results:
         found = Quality(**{name: one[name] for name in Quality.model_fields})
         print("", one["recipe"], *measures_table(found), sep="\n")
         [accuracies[one["recipe"]]] = (m for m in one["measures"] if m["name"] == QUALITY[one["recipe"]])
-    return {
-        "accuracy_loss_shown": at_most(max(-one["high"] for one in accuracies.values()), 0.01, **accuracies)
-    }
+    return {"accuracy_loss": at_most(max(-one["low"] for one in accuracies.values()), 0.01, **accuracies)}
 
 
 _ROWS: dict[str, Callable[[Sequence[Result]], dict[str, Any]]] = {

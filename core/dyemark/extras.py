@@ -10,7 +10,8 @@ PROXY = "litellm", "litellm_proxy_extras", "dbos"
 _EXTRAS = {
     "postgres": "psycopg",
     "models": "torch sklearn skops",
-    "watch": "dbos fastapi litellm markdown_it mcp mcp_types openai stamina starlette transformers uvicorn",
+    "watch": "dbos fastapi litellm markdown_it mcp mcp_types openai scipy stamina starlette transformers "
+    "uvicorn",
     "works": "docx lxml nltk pypdfium2 sacrebleu",
 }
 

@@ -21,7 +21,12 @@ _OTHERS_SHARES = np.array([[WHOLE] * _OTHERS, [0, 1, 1, WHOLE] * (_OTHERS // 4)]
 
 class Distortion:
     def __init__(
-        self, chances: NDArray[np.float64], shares: Shares, layers: Sequence[Layer], temperature: float = 1.0
+        self,
+        chances: NDArray[np.float64],
+        shares: Shares,
+        layers: Sequence[Layer],
+        temperature: float = 1.0,
+        seed: int = 0,
     ) -> None:
         """`chances` holds the model's likeliest tokens at each position, and `shares` theirs."""
         # The others are many and each unlikely, so they count as a few middling words.
@@ -32,7 +37,7 @@ class Distortion:
         self._unit = max(1.0, temperature) / temperature / WHOLE
         others = np.broadcast_to(_OTHERS_SHARES[:, None], (2, len(chances), _OTHERS))
         self._shares = np.concatenate([shares, others], axis=2)
-        random = np.random.default_rng(0)
+        random = np.random.default_rng(seed)
         self._green = [random.random((DRAWS, *self._chances.shape)) < layer.gamma for layer in layers]
 
     def _bias(self, shares: Shares, greens: Sequence[Any], scale: float = 1.0) -> NDArray[np.float64]:

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from statistics import NormalDist
 
 import numpy as np
+from scipy import stats
 
 from dyemark.errors import InputError
 from dyemark.home import Home
@@ -26,7 +26,6 @@ from dyemark_middleware.strength import Distortion
 
 MAX_TASKS = 100_000
 
-_CRITICAL = NormalDist().inv_cdf(0.975)
 _READ_TASKS = 200
 """So many are enough for KL and loss, which vary little."""
 
@@ -56,16 +55,17 @@ def _measure(name: str, pairs: Sequence[tuple[float, float]], both: bool = True)
         # Bonett and Price (2012). Unlike the plain interval, it does not vanish where no answer changed.
         better, worse = (((gaps == sign).sum() + 1) / (count + 2) for sign in (1, -1))
         centre, spread = better - worse, math.sqrt((better + worse - (better - worse) ** 2) / (count + 2))
+        reach = stats.norm.ppf(0.975) * spread
     else:
-        centre, spread = gaps.mean(), gaps.std(ddof=1) / math.sqrt(count)
+        centre, reach = gaps.mean(), stats.t.ppf(0.975, count - 1) * stats.sem(gaps)
     return Measure(
         name=name,
         tasks=count,
         unmarked=plain.mean() if both else None,
         marked=marked.mean() if both else None,
         difference=gaps.mean(),
-        low=centre - _CRITICAL * spread,
-        high=centre + _CRITICAL * spread,
+        low=centre - reach,
+        high=centre + reach,
     )
 
 
@@ -76,11 +76,14 @@ def _graded(home: Home, task: Task, said: Said) -> dict[str, float]:
 def _along(
     home: Home, reference: Reference, texts: Sequence[Exchange], layers: Sequence[Layer], temperature: float
 ) -> Iterator[tuple[Distortion, Shares]]:
-    """For each text, its distortion and the shares of the tokens written."""
-    for text in texts:
+    """For each text, its distortion and the shares of the tokens written.
+
+    Each has draws of its own, or all would share one error, which no interval would show.
+    """
+    for seed, text in enumerate(texts):
         if found := candidates(home.tokenizer, reference, [text]):
             chances, shares, written = found
-            yield Distortion(chances, shares, layers, temperature), written
+            yield Distortion(chances, shares, layers, temperature, seed), written
 
 
 def quality(
