@@ -35,6 +35,11 @@ def joined(rows, tokenizer):
     return tokenizer.decode(tokens[:3000])
 
 
+def public_metrics(stack):
+    url = stack.gateway_url.replace("/v1", "/metrics/")
+    return httpx.get(url, headers={"authorization": f"Bearer {stack.key}"}).text
+
+
 @pytest.fixture(scope="module")
 def marked(stack):
     return harvest(stack.client, 0.8)
@@ -154,15 +159,13 @@ def test_a_probe_of_a_reseller_is_detected_and_exported(stack, reseller):
     samples = {s.name: s.value for f in families for s in f.samples if s.labels.get("suspect") == "reseller"}
     assert samples["dyemark_suspect_detected"] == 1
     assert samples["dyemark_suspect_neg_log10_p"] == -finding["log10_p"]
+    assert "reseller" not in public_metrics(stack)
 
 
 def test_a_suspect_is_exported_on_the_control_port_only(stack, reseller):
     assert httpx.get(f"{stack.control_url}/healthz").json() == {"status": "ok"}
     assert "reseller" in httpx.get(f"{stack.control_url}/metrics").text
-    public = httpx.get(
-        stack.gateway_url.replace("/v1", "/metrics/"), headers={"authorization": f"Bearer {stack.key}"}
-    )
-    assert "reseller" not in public.text
+    assert "reseller" not in public_metrics(stack)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])

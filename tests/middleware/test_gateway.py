@@ -393,6 +393,19 @@ def test_a_wrong_or_missing_secret_stops_the_gateway(tmp_path, secret, message):
     assert message in service.log.read_text()
 
 
+def test_the_gateway_refuses_an_engine_without_the_plugin_or_with_another_secret(
+    tmp_path, plain_vllm, parallel_vllm
+):
+    broken = {
+        "no plugin": deployment("plain", plain_vllm.url),
+        "another secret": deployment("stranger", parallel_vllm.url, model=f"hosted_vllm/{SMALL_MODEL}"),
+    }
+    with proxy.start(proxy.make_home(tmp_path, SECRET), list(broken.values())) as service:
+        for fault, one in broken.items():
+            response = Gateway(url=proxy.ready(service).url).post("a", model=one["model_name"])
+            assert (response.status_code, fault in response.text) == (503, True)
+
+
 @pytest.mark.slow
 def test_doctor_names_each_broken_link_and_the_gateway_refuses_to_serve_through_one(
     tmp_path, vllm, plain_vllm, parallel_vllm
