@@ -39,11 +39,12 @@ def _result(folder: Path, name: str, recipe: Any, run: Callable[[], Result] | No
         return saved if saved and saved["recipe"] == recipe else None
 
     keeping.FOLDER.mkdir(parents=True, exist_ok=True)
-    with suppress(Timeout), FileLock(keeping.FOLDER / f"{name}.lock", timeout=0):
-        if run and not read():
-            made = json.dumps({"recipe": recipe, **run()}, indent=1)
-            with new_file(path, replace=True) as file:
-                file.write(made.encode() + b"\n")
+    if run:  # A worker that only reads must not lock, or another would skip the student.
+        with suppress(Timeout), FileLock(keeping.FOLDER / f"{name}.lock", timeout=0):
+            if not read():
+                made = json.dumps({"recipe": recipe, **run()}, indent=1)
+                with new_file(path, replace=True) as file:
+                    file.write(made.encode() + b"\n")
     return read()
 
 
