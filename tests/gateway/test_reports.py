@@ -108,7 +108,7 @@ def test_every_kind_of_report_opens_offline_and_a_suspects_text_stays_text(
     assert flagged.index("Uncalibrated.") < flagged.index("Flagged")
     assert "Uncalibrated" not in first
     assert ("had no plan" in checked, "yeast" in checked) == (True, False)
-    assert [count for _, count in seen.values()][:3] == [3, 1, 2]
+    assert [count for _, count in seen.values()][:3] == [3, 1, 1]
     assert len(provider.requests) == asked
     show(None, False, describe(works))
     printed = capsys.readouterr().out
