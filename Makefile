@@ -12,13 +12,12 @@ GPU_BIN ?= build/vllm-gpu/bin
 GPU_MODEL ?= Qwen/Qwen3-8B
 GPU_TESTS := -m pytest --confcutdir tests/gpu tests/gpu
 # Each group is a process of its own, which frees its servers and models when it ends. The longest come first.
-GROUPS := vllm rest up steering detectors works
+GROUPS := vllm rest up detectors works
 vllm := tests/gateway/test_calibrate.py tests/middleware/test_gateway.py $(wildcard tests/middleware/test_vllm*.py)
 up := tests/gateway/test_up.py tests/gateway/test_watch.py tests/middleware/test_engine.py
 works := tests/gateway/test_works.py tests/gateway/test_seals.py
-steering := tests/gateway/test_steering.py tests/gateway/test_demo.py
 detectors := tests/core tests/deploy tests/detectors
-rest := $(addprefix --ignore=,$(vllm) $(up) $(works) $(steering) $(detectors))
+rest := $(addprefix --ignore=,$(vllm) $(up) $(works) $(detectors))
 BENCHMARKS := calibration gateway interfaces marking power report scoring signature watcher works
 
 .PHONY: install demo test $(addprefix test-,$(GROUPS)) test-slow test-kernel lint bench gpu-check

@@ -177,6 +177,7 @@ def test_a_locked_database_holds_up_no_reply_for_long_and_loses_no_count(home, m
     assert [(one.delta, one.requests, one.tokens) for one in ledger.entries(home)] == [(9, 1, 1)]
 
 
+@pytest.mark.slow
 def test_marked_replies_do_not_run_on_to_the_length_limit(home):
     tokenizer = load(MODEL).tokenizer.full
     prompts = ["Hello.", "Good morning.", "Hi there.", "Can you help me?"] * 4

@@ -20,6 +20,8 @@ from dyemark_gateway.services import free_port
 from tests.rigs.proxy import change_settings
 from tests.support import MODEL, SECRET, SMALL_MODEL, Cli, at_once, load, public_data, write_rows
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def story():
@@ -92,7 +94,6 @@ def test_check_finds_the_passage_and_names_the_customer_and_stores_no_text(serve
     assert "excerpt" not in stored
 
 
-@pytest.mark.slow
 def test_a_persons_text_is_not_detected_and_a_very_short_one_is_inconclusive(served, story, tmp_path):
     (tmp_path / "long").write_text(story[:2500])
     (tmp_path / "short").write_text("Thank you.")
@@ -101,7 +102,6 @@ def test_a_persons_text_is_not_detected_and_a_very_short_one_is_inconclusive(ser
     assert served.cli.run("check", tmp_path / "short").stdout.startswith("inconclusive: too little text")
 
 
-@pytest.mark.slow
 def test_audit_and_probe_catch_a_reseller(served, copy, provider, tmp_path):
     rows = write_rows(
         tmp_path / "rows", [{"prompt": "A story, please.", "reply": one} for one in served.replies]
@@ -120,7 +120,6 @@ def test_audit_and_probe_catch_a_reseller(served, copy, provider, tmp_path):
     assert (result.verified, result.weights_on_trust, result.log10_p) == (True, False, found["log10_p"])
 
 
-@pytest.mark.slow
 def test_the_papers_detectors_are_fitted_stored_without_pickle_and_uncalibrated(
     served, copy, story, tmp_path
 ):
@@ -148,7 +147,6 @@ def test_the_papers_detectors_are_fitted_stored_without_pickle_and_uncalibrated(
     assert "Untrusted types" in cli.refuses("check", ours, "--method", "mlp")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "cause"), [({"weights": "0" * 16}, "made for other weights"), ({"layer": 6}, "has no layer 6")]
 )
@@ -167,7 +165,6 @@ def test_with_only_an_engines_url_the_method_says_that_it_needs_weights(served, 
     assert "tests only token marks" in cli.refuses("check", served.text, "--method", "counts")
 
 
-@pytest.mark.slow
 def test_calibrate_shares_the_budget_between_the_layers(copy):
     found = copy().json(
         "calibrate", "--kl", 0.03, "--prompts", 2, "--scheme", "unigram", "--scheme", "steering"

@@ -168,7 +168,7 @@ def test_a_suspect_is_exported_on_the_control_port_only(stack, reseller):
     assert "reseller" not in public_metrics(stack)
 
 
-@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("ending", [signal.SIGTERM, pytest.param(signal.SIGKILL, marks=pytest.mark.slow)])
 def test_up_leaves_no_process_behind_and_loses_no_request(tmp_path, ending):
     cli = Cli(tmp_path)
     key = cli.json("init", "--model", SMALL_MODEL)["gateway_key"]

@@ -81,6 +81,7 @@ def test_a_key_that_the_engine_cannot_obey_is_absent_and_logged(vllm):
         assert reason in vllm.log.read_text()
 
 
+@pytest.mark.slow
 def test_gpt2_is_steered_under_tensor_parallelism_and_speculative_decoding(parallel_vllm):
     layer = steering(SMALL_MODEL, 3, 1)
     wanted = [marks(parallel_vllm, ("a", layer)), [], marks(parallel_vllm, ("b", layer))]
