@@ -43,8 +43,7 @@ def as_exchange(row: Fields) -> Fields:
     fields = {"prompt": _joined([text for who, text in turns if who != "model"])}
     if given or conversation:
         fields["reply"] = _joined([text for who, text in turns if who == "model"])
-        read = {given, conversation, *_PROMPTS, *_AFTER}
-        others = {name: one for name, one in row.items() if name not in read and not _BEFORE.fullmatch(name)}
+        others = {n: one for n, one in row.items() if n not in (given, conversation) and not _is_shown(n)}
         refuse_stray_prose(others, str(fields["prompt"]), str(fields["reply"]))
     return fields
 
@@ -82,17 +81,22 @@ def _conversation(row: Fields) -> str | None:
     return _one_of(row, _CONVERSATIONS)
 
 
+def _is_shown(name: str) -> bool:
+    return name in (*_PROMPTS, *_AFTER) or bool(_BEFORE.fullmatch(name))
+
+
 def _turns(row: Fields) -> Iterator[Turn]:
     """Whatever the model may have seen is among them: an echo of it must not count against the model."""
     conversation = _conversation(row)
     if not (asked := _one_of(row, _PROMPTS) or ("input" if "input" in row else None)) and not conversation:
         return
+    question = dict.fromkeys((asked, *_AFTER) if asked else ())
     for name, value in row.items():
-        if name != asked and (name in _PROMPTS or _BEFORE.fullmatch(name) or (name in _AFTER and not asked)):
+        if _is_shown(name) and name not in question:
             yield "other", _shown(value)
     said = list(_messages(row[conversation], conversation)) if conversation else []
     if asked:
-        parts = [_shown(row[name]) for name in dict.fromkeys((asked, *_AFTER)) if name in row]
+        parts = [_shown(row[name]) for name in question if name in row]
         if ("user", text := _joined(parts)) not in said:
             yield "user", text
     yield from said

@@ -11,8 +11,13 @@ _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{3}|(?<!\S)[^\W\d_]++[.,;:!?]?(
 """In scripts without spaces, three characters count as one."""
 _PROSE_WORDS = 12
 """Labels, titles and dates are shorter."""
-_TEMPLATE_WORDS = 40
-"""Alpaca's `text` puts about 30 around the prompt."""
+_PREAMBLE = re.compile(
+    r"Below is an instruction that describes a task(, paired with an input that provides further context)?\. "
+    r"Write a response that appropriately completes the request\."
+)
+"""Of Alpaca's `text`."""
+_MODEL = re.compile(r"assistant|response|answer|output|model|gpt|/inst", re.I)
+_NEAR = 40
 
 
 def refuse_stray_prose(others: Fields, prompt: str, reply: str) -> None:
@@ -25,12 +30,18 @@ def refuse_stray_prose(others: Fields, prompt: str, reply: str) -> None:
 
 
 def _is_stray(text: str, prompt: str, reply: str) -> bool:
-    """A copy of the prompt is harmless. A copy of the reply alone may be what the reply echoes."""
-    if (words := _words(text)) < _PROSE_WORDS or text in prompt:
+    """A copy of the prompt is harmless. What looks like a copy of the reply may be what the reply echoes."""
+    if (words := _words(_PREAMBLE.sub("", text))) < _PROSE_WORDS or text in prompt:
         return False
     if not prompt or not all(part in text for part in prompt.split("\n\n")):
         return True
-    return words - _words(prompt) - (reply in text) * _words(reply) > _TEMPLATE_WORDS
+    return words - _words(prompt) - _is_turn(reply, text) * _words(reply) >= _PROSE_WORDS
+
+
+def _is_turn(reply: str, text: str) -> bool:
+    """Whether the text has the reply beside a label that gives it to the model."""
+    before, found, after = text.rpartition(reply) if reply else ("", "", "")
+    return bool(found and _MODEL.search(f"{before[-_NEAR:]} {after[:_NEAR]}"))
 
 
 def _words(text: str) -> int:

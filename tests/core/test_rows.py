@@ -126,6 +126,11 @@ def test_nothing_that_the_model_saw_is_dropped_or_taken_for_its_reply(tmp_path, 
 
 
 PROSE = "The keeper climbed the stairs each night, and trimmed the wick before the ships came in."
+AYE = "He did so for forty years, and no ship was lost on those rocks in all that time."
+ALPACA = (
+    "Below is an instruction that describes a task, paired with an input that provides further context. "
+    "Write a response that appropriately completes the request."
+)
 
 
 @pytest.mark.parametrize(
@@ -133,7 +138,7 @@ PROSE = "The keeper climbed the stairs each night, and trimmed the wick before t
     [
         *((name, PROSE) for name in ("source", "answer", "response", "conversation", "notebook")),
         ("source", [{"line": part} for part in PROSE.split(",")]),
-        ("source", f"Quote the source. {PROSE * 4}"),
+        ("source", f"Quote the source. {PROSE}"),
         ("source", "守塔人每晚爬上楼梯修剪灯芯" * 4),
     ],
 )
@@ -143,8 +148,10 @@ def test_prose_in_an_unread_field_is_refused_since_the_reply_may_echo_it(tmp_pat
         list(TranscriptFile(saved(tmp_path, "t.jsonl", lines([row]))))
 
 
-def test_a_reply_that_echoes_an_unknown_field_whole_is_refused_too(tmp_path):
-    row = {"prompt": "Quote the source.", "source": PROSE, "reply": f"Here: {PROSE}"}
+@pytest.mark.parametrize("source", [PROSE, f"Quote the source. {PROSE}"])
+@pytest.mark.parametrize("reply", [PROSE, f"Here: {PROSE}"])
+def test_a_reply_that_echoes_an_unknown_field_whole_is_refused_too(tmp_path, source, reply):
+    row = {"prompt": "Quote the source.", "source": source, "reply": reply}
     with pytest.raises(InputError, match="source: did the model see"):
         list(TranscriptFile(saved(tmp_path, "t.jsonl", lines([row]))))
 
@@ -157,13 +164,19 @@ def test_a_reply_that_echoes_an_unknown_field_whole_is_refused_too(tmp_path):
         {"logprobs": str([-0.1] * 20), "agent": "Mozilla/5.0 (X11; Linux x86_64) Gecko/2 " * 3},
         {"framed": f"<|im_start|>user\n{PROSE} Be brief.<|im_end|>"},
         {"preview": PROSE[:-4]},
-        {"text": f"### Instruction:\n{PROSE}\n### Input:\nBe brief.\n### Response:\nAye."},
+        {"text": f"{ALPACA}\n### Instruction:\n{PROSE}\n### Input:\nBe brief.\n### Response:\n{AYE}"},
+        {
+            "chosen": [
+                {"content": f"{PROSE} Be brief.", "role": "user"},
+                {"content": AYE, "role": "assistant"},
+            ]
+        },
     ],
 )
 def test_labels_notes_and_copies_of_the_turns_change_nothing(tmp_path, more):
-    row = {"instruction": PROSE, "input": "Be brief.", "output": "Aye.", **more}
+    row = {"instruction": PROSE, "input": "Be brief.", "output": AYE, **more}
     [one] = TranscriptFile(saved(tmp_path, "t.jsonl", lines([row])))
-    assert (one.prompt, one.reply) == (f"{PROSE}\n\nBe brief.", "Aye.")
+    assert (one.prompt, one.reply) == (f"{PROSE}\n\nBe brief.", AYE)
 
 
 @pytest.mark.parametrize(
