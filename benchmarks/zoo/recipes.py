@@ -84,6 +84,7 @@ def reported() -> list[Recipe]:
         "greedy": {"harvest": small.model_copy(update={"temperature": 0.0})},
         "steering": {"harvest": small.model_copy(update={"marks": (STEERING,)})},
         "paraphrased": {"harvest": small, "paraphrased": True},
+        **{f"only-{size}k": {"harvest": default[0], "ours": 1000 * size} for size in (5, 20)},
     }
     return [
         *(_student("default", harvest, *how) for harvest in default for how in TUNINGS),
