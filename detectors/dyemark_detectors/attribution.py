@@ -95,8 +95,10 @@ def attribute(
     # A customer's key that fell short is not shown, lest it be read as an accusation.
     ours = [own for own, _ in significant or ranked if own[0] not in customers]
     shown = [key.spec.id for own in ours[:1] for key in own] + [customer.key for customer in named]
-    growth, zs = _pictures(so_far | {whole.tokens: whole.weighing()}, ranked[0][0])
     verdict, reason = decide(bool(significant), whole.tokens)
+    # The best of many tests beats single decoys by chance, so they are shown only beside a detection.
+    decoys = _DECOYS if verdict == "detected" else 0
+    growth, zs = _pictures(so_far | {whole.tokens: whole.weighing()}, ranked[0][0], decoys)
     return exact_finding(
         method.name,
         method.reference,
@@ -115,7 +117,9 @@ def attribute(
     )
 
 
-def _pictures(so_far: Mapping[int, Weighing], keys: KeySet) -> tuple[tuple[Point, ...], tuple[float, ...]]:
+def _pictures(
+    so_far: Mapping[int, Weighing], keys: KeySet, decoys: int
+) -> tuple[tuple[Point, ...], tuple[float, ...]]:
     """Of the text from its start under the strongest keys, uncorrected; and of the whole under decoys."""
     growth = []
     for tokens, weighing in so_far.items():
@@ -123,4 +127,4 @@ def _pictures(so_far: Mapping[int, Weighing], keys: KeySet) -> tuple[tuple[Point
         weights = settle([by_shape[key.spec.shape] for key in keys])
         [result] = score_settled(weights, [keys])
         growth.append(Point(tokens=tokens, z=result.z, log10_p=result.log10_p))
-    return tuple(growth), tuple(round(z, 2) for z in decoy_zs(weights, _DECOYS))
+    return tuple(growth), tuple(round(z, 2) for z in decoy_zs(weights, decoys))

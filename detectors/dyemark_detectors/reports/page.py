@@ -117,10 +117,7 @@ def render(sheet: Sheet) -> str:
         and sheet.kind in ("marks", "trace")
         and any(key.plan != look.plan.unnumbered for key in case.keys for look in case.looks),
         growth=charts.growth(finding),
-        # The best of many tests beats single decoys by chance, which would look like a finding.
-        decoys=charts.decoys(finding.z, sheet.decoy_zs)
-        if finding.verdict == "detected" or sheet.kind not in ("check", "trace")
-        else None,
+        decoys=charts.decoys(finding.z, sheet.decoy_zs),
         beaten=sum(z >= (finding.z or 0) for z in sheet.decoy_zs),
         looks=charts.history(finding, sheet.history),
         timeline=timeline(sheet),

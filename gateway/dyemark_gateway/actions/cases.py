@@ -1,7 +1,7 @@
 """Gathering what is stored about one finding."""
 
 import base64
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from importlib.metadata import version
 from itertools import islice
@@ -82,7 +82,7 @@ class Dossier:
         if finding.origin in ("check", "drill"):
             return f"a {finding.origin} stores no text"
         if finding.origin == "audit" and not self._audited:
-            return "the audited rows are in no file, or it has moved or changed; name it with --transcript"
+            return "no readable file holds the audited rows unchanged; name one with --transcript"
         if not finding.tokens or (finding.calibrated and not case.keys):
             return "no text was tested" if not finding.tokens else "nobody is named"
         specs = {key.spec.tokenizer for key in case.keys if not isinstance(key.spec, SealSpec)}
@@ -116,17 +116,24 @@ class Dossier:
                     f"From about then until {last:%Y-%m-%d %H:%M}, key {name} marked {tokens:,} tokens.",
                 )
 
+    def _decoy_zs(self) -> Sequence[float]:
+        finding = self.case.finding
+        if finding.origin == "trace" and finding.verdict != "detected":
+            return ()  # The best of many keys beats single decoys by chance, which would look like a finding.
+        if not self._evidence.layers or not finding.tokens:
+            return self._evidence.decoy_zs
+        layers = [Weights.unpack(one.spec, base64.b64decode(one.packed)) for one in self._evidence.layers]
+        return decoy_zs(layers, min(DECOYS, _DECOY_CELLS // (1 + sum(len(one.values) for one in layers))))
+
     def sheet(self) -> Sheet:
         finding = self.case.finding
-        layers = [Weights.unpack(one.spec, base64.b64decode(one.packed)) for one in self._evidence.layers]
-        count = min(DECOYS, _DECOY_CELLS // (1 + sum(len(one.values) for one in layers)))
         every = list_findings(self._home.database, finding.suspect) if finding.origin == "probe" else []
         others = [one for one in reversed(every) if (one.origin, one.method) == ("probe", finding.method)]
         earlier = sum(one.created_at < finding.created_at for one in others)
         return Sheet(
             case=self.case,
             examples=[] if self._seals_secret else list(islice(self._replies(), EXAMPLES)),
-            decoy_zs=decoy_zs(layers, count) if layers and finding.tokens else self._evidence.decoy_zs,
+            decoy_zs=self._decoy_zs(),
             history=others[max(0, earlier - _HISTORY) : earlier + _HISTORY],
             events=list(self._events()),
             signer=self._home.secret.public_signer,
