@@ -144,7 +144,8 @@ def score_settled(
 
 
 def prompts_marked(weights: Sequence[Weights], keys: Sequence[Key], threshold: float) -> bool:
-    """Never stricter than the test of the replies, or prompts could fail this and pass that in an echo."""
+    """No stricter than the test of the replies, or an echo could pass that one alone. The cap keeps a lax
+    threshold from voiding many findings by chance."""
     level = min(max(threshold, PROMPT_THRESHOLD), ONE_OFF_THRESHOLD)
     return score_settled(settle(weights), [keys])[0].p_value <= level
 

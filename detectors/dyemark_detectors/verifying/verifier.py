@@ -204,12 +204,14 @@ class Verifier:
                 raise Mismatch("changed weights: they are not what a method gives")
         return layers
 
+    def _tests[T](self, layers: Sequence[T]) -> list[Sequence[T]]:
+        """The layers are tested together; or in a trace, each customer's alone."""
+        return [[one] for one in layers] if self._case.finding.origin == "trace" else [layers]
+
     def _scores(self, weights: Sequence[Weights], keys: Sequence[Key]) -> list[Score]:
-        """One for the finding; or in a trace, one for each customer."""
-        if self._case.finding.origin != "trace":
-            return score_settled(weights, [keys])
-        pairs = zip(weights, keys, strict=True)
-        return [score_settled([w], [[key]])[0].among(self._case.finding.keys_tried or 1) for w, key in pairs]
+        tests = zip(self._tests(weights), self._tests(keys), strict=True)
+        tried = self._case.finding.keys_tried or 1
+        return [score_settled(own, [theirs])[0].among(tried) for own, theirs in tests]
 
     def _p_value(self) -> str:
         finding = self._case.finding
@@ -250,14 +252,11 @@ class Verifier:
         return list(weighing.replies)
 
     def _prompts_marked(self, weights: Sequence[Weights], keys: Sequence[Key]) -> bool:
-        finding = self._case.finding
-        if finding.origin != "trace":
-            return prompts_marked(weights, keys, finding.threshold)
-        return any(prompts_marked([w], [k], finding.threshold) for w, k in zip(weights, keys, strict=True))
+        tests = zip(self._tests(weights), self._tests(keys), strict=True)
+        return any(prompts_marked(*test, self._case.finding.threshold) for test in tests)
 
     def _settled(self, weights: Sequence[Weights]) -> list[Weights]:
-        alone = self._case.finding.origin == "trace"
-        return [settle([one])[0] for one in weights] if alone else settle(weights)
+        return [one for test in self._tests(weights) for one in settle(test)]
 
     def _best(self, weights: Sequence[Weights], keys: Sequence[Key]) -> Score:
         return min(self._scores(self._settled(weights), keys))
