@@ -23,8 +23,8 @@ from dyemark_gateway.describing import describe
 from dyemark_gateway.metrics import FindingsCollector
 from tests.rigs.bundles import edit, failures, members, save
 from tests.rigs.proxy import change_settings, make_home
-from tests.rigs.writers import vocabulary, writer
-from tests.support import SECRET, green, write_rows
+from tests.rigs.writers import green_words, vocabulary, writer
+from tests.support import SECRET, write_rows
 
 PROBING = Probing(tokens=3000, reply_tokens=40, method="counts")
 
@@ -62,9 +62,7 @@ def test_trace_names_the_accounts_that_shared_a_harvest_and_nobody_else(home, pr
 
 def echoed(method, key, least, most):
     """Prompts that are marked to a log10 p in this range, and replies that only turn them round."""
-    words, chance, rows = vocabulary(), random.Random(0), []
-    ours = [word for word, bit in zip(words.values(), green(key, list(words)), strict=True) if bit]
-    plain = list(words.values())
+    ours, plain, chance, rows = green_words(key), list(vocabulary().values()), random.Random(0), []
     for _ in range(400):
         said = [chance.choice(ours if chance.random() < 0.04 else plain) for _ in range(25)]
         rows.append(Exchange(prompt="So" + "".join(said), reply="So" + "".join(reversed(said))))

@@ -393,13 +393,15 @@ def test_a_wrong_or_missing_secret_stops_the_gateway(tmp_path, secret, message):
     assert message in service.log.read_text()
 
 
-def test_the_gateway_refuses_an_engine_without_the_plugin_or_with_another_secret(
-    tmp_path, plain_vllm, parallel_vllm
-):
-    broken = {
+@pytest.fixture
+def broken(plain_vllm, parallel_vllm):
+    return {
         "no plugin": deployment("plain", plain_vllm.url),
         "another secret": deployment("stranger", parallel_vllm.url, model=f"hosted_vllm/{SMALL_MODEL}"),
     }
+
+
+def test_the_gateway_refuses_an_engine_without_the_plugin_or_with_another_secret(tmp_path, broken):
     with proxy.start(proxy.make_home(tmp_path, SECRET), list(broken.values())) as service:
         for fault, one in broken.items():
             response = Gateway(url=proxy.ready(service).url).post("a", model=one["model_name"])
@@ -407,16 +409,12 @@ def test_the_gateway_refuses_an_engine_without_the_plugin_or_with_another_secret
 
 
 @pytest.mark.slow
-def test_doctor_names_each_broken_link_and_the_gateway_refuses_to_serve_through_one(
-    tmp_path, vllm, plain_vllm, parallel_vllm
-):
+def test_doctor_names_each_broken_link_and_the_gateway_refuses_to_serve_through_one(tmp_path, vllm, broken):
     home, small = proxy.make_home(tmp_path / "home", SECRET), f"hosted_vllm/{SMALL_MODEL}"
     port = free_port()
     arguments = ["dyemark_middleware.engine", SMALL_MODEL, SMALL_MODEL, str(port)]
     foreign = Service("engine", arguments, port, tmp_path / "log", {"DYEMARK_SECRET": SECRET.material.hex()})
-    broken = {
-        "no plugin": deployment("plain", plain_vllm.url),
-        "another secret": deployment("stranger", parallel_vllm.url, model=small),
+    broken |= {
         "another tokenizer": deployment(
             "foreign", foreign.url, model=small, api_key=SECRET.api_key("engine")
         ),

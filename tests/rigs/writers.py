@@ -14,14 +14,15 @@ def vocabulary():
     return {token: text for token, text in spelled.items() if text[0] == " " and text[1:].isalpha()}
 
 
+def green_words(key):
+    words = vocabulary()
+    return [word for word, bit in zip(words.values(), green(key, list(words)), strict=True) if bit]
+
+
 def writer(provider, key=None, lean=0.0, length=40):
     """A deterministic suspect. `lean` of its words are taken from the key's green ones."""
     every = list(vocabulary().values())
-    ours = (
-        [word for word, bit in zip(every, green(key, list(vocabulary())), strict=True) if bit]
-        if key
-        else every
-    )
+    ours = green_words(key) if key else every
 
     def answer(body):
         chance = random.Random(body["model"] + body["messages"][0]["content"])
