@@ -115,7 +115,7 @@ def check_model(body: Mapping[str, Any], deployment: Deployment, routed: str) ->
 
 def check_call(call: Mapping[str, Any], call_type: str | None, deployment: Deployment) -> None:
     if call_type not in CALL_TYPES:
-        raise refuse_route(call_type)
+        raise refuse_route(call_type or "route")
     if not isinstance(body := call.get("extra_body") or {}, dict):
         raise Refusal("field", "extra_body: must be an object")
     check_fields(call)

@@ -139,6 +139,23 @@ def test_no_route_or_field_gets_around_the_mark_or_the_ledger(gateway, vllm, tea
     assert gateway.metric("hook_seconds_count", stage="wire") >= served
 
 
+@pytest.mark.parametrize(
+    ("path", "more", "name"),
+    [
+        ("/v1beta/interactions", {}, "route"),
+        (
+            "/v1/decisions",
+            {"questions": [{"type": "predicate", "name": "a", "instructions": "Is it?"}]},
+            "adecisions",
+        ),
+    ],
+)
+def test_a_kind_of_call_that_we_do_not_know_is_refused(gateway, path, more, name):
+    body = {"model": "ours", "input": PROMPT, **more}
+    response = httpx.post(gateway.url + path, json=body, headers={"authorization": "Bearer sk-a"}, timeout=60)
+    assert (response.status_code, f"dyemark: {name}: not available" in response.text) == (400, True)
+
+
 def test_tenants_at_once_each_get_their_own_key_and_an_exempt_one_none(gateway):
     teams = ["a", "b", "partner", "c"]
     replies = at_once(gateway.says, teams)

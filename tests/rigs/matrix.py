@@ -3,6 +3,7 @@
 import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 
 import httpx
 
@@ -57,10 +58,12 @@ READOUTS = {
 
 
 def deployments(url):
+    """Each lets a client choose the provider. Otherwise LiteLLM refuses that before our guard sees it."""
+    lax = partial(deployment, configurable_clientside_auth_params=["custom_llm_provider"])
     return [
-        deployment("ours", url),
-        deployment("ours-openai", url, model=f"openai/{MODEL}"),
-        deployment("ours-native", url, info={"supported_endpoints": ["/v1/messages"]}),
+        lax("ours", url),
+        lax("ours-openai", url, model=f"openai/{MODEL}"),
+        lax("ours-native", url, info={"supported_endpoints": ["/v1/messages"]}),
     ]
 
 
