@@ -210,8 +210,8 @@ class Verifier:
 
     def _scores(self, weights: Sequence[Weights], keys: Sequence[Key]) -> list[Score]:
         tests = zip(self._tests(weights), self._tests(keys), strict=True)
-        tried = self._case.finding.keys_tried or 1
-        return [score_settled(own, [theirs])[0].among(tried) for own, theirs in tests]
+        tried = self._case.finding.keys_tried if self._case.finding.origin == "trace" else 1
+        return [score_settled(own, [theirs])[0].among(tried or 1) for own, theirs in tests]
 
     def _p_value(self) -> str:
         finding = self._case.finding
