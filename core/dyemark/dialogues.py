@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
+from dyemark.roles import MODEL_ROLES, REPLIES
 from dyemark.rows import DECODER, Fields, plainly_named
 from dyemark.strays import refuse_stray_prose
 
@@ -11,11 +12,10 @@ Speaker = Literal["user", "model", "other"]
 Turn = tuple[Speaker, Any]
 
 _PROMPTS = "prompt", "instruction", "question", "query"
-_REPLIES = "reply", "response", "output", "completion", "answer"
 _CONVERSATIONS = "messages", "conversations", "conversation"
 _SPEAKERS: dict[str, Speaker] = {
     **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "bing", "bard"), "model"),
+    **dict.fromkeys(MODEL_ROLES, "model"),
     **dict.fromkeys(("system", "developer", "tool", "function", "function_call", "observation"), "other"),
 }
 _BEFORE = re.compile(r"system.*(?<!_id)(?<!_fingerprint)|instructions|history|documents?|passages?|tools")
@@ -23,7 +23,7 @@ _AFTER = "input", "inputs", "context", "contexts"
 _NO_TEXT = "type", "role", "from", "id", "tool_use_id", "media_type", "cache_control"
 _MARKERS = [
     re.compile(rf'"({"|".join(names)})"\s*:', re.I)
-    for names in ((*_PROMPTS, *_CONVERSATIONS, "input", "role", "from"), (*_REPLIES, "content", "value"))
+    for names in ((*_PROMPTS, *_CONVERSATIONS, "input", "role", "from"), (*REPLIES, "content", "value"))
 ]
 
 
@@ -34,7 +34,7 @@ def names_both_sides(text: str) -> bool:
 
 def as_exchange(row: Fields) -> Fields:
     """The reply is all that the model wrote, and the prompt all that it was shown, which is never scored."""
-    turns, given = list(_turns(row)), _one_of(row, _REPLIES)
+    turns, given = list(_turns(row)), _one_of(row, REPLIES)
     if not turns:
         return {"reply": row[given]} if given else {}
     conversation = _conversation(row)
@@ -58,7 +58,7 @@ def as_task(row: Fields) -> Fields:
     """A prompt, with its first reply as the answer."""
     if "answer" not in row:
         replies = (text for who, text in _turns(row) if who == "model")
-        if name := _one_of(row, _REPLIES):
+        if name := _one_of(row, REPLIES):
             replies = (text for who, text in _answer(row[name], name) if who == "model")
         row = row | {"answer": next(replies, "")}
     return as_prompt(row | {"expect": str(row.get("expect") or "").strip().lower() or None})

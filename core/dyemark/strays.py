@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from dyemark.roles import MODEL_ROLES, REPLIES
 from dyemark.rows import Fields
 
 _UNSEEN = re.compile(r"(note|comment|error|reasoning|thinking)s?(_.*)?|raw(_(response|reply|output|body))?")
@@ -16,7 +17,7 @@ _PREAMBLE = re.compile(
     r"Write a response that appropriately completes the request\."
 )
 """Of Alpaca's `text`."""
-_MODEL = re.compile(r"assistant|response|answer|output|model|gpt|/inst", re.I)
+_MODEL = re.compile(rf"(?<![a-z])({'|'.join((*MODEL_ROLES, *REPLIES))})(?![a-z])|\[/inst]", re.I)
 _NEAR = 40
 
 
@@ -31,11 +32,15 @@ def refuse_stray_prose(others: Fields, prompt: str, reply: str) -> None:
 
 def _is_stray(text: str, prompt: str, reply: str) -> bool:
     """A copy of the prompt is harmless. What looks like a copy of the reply may be what the reply echoes."""
-    if (words := _words(_PREAMBLE.sub("", text))) < _PROSE_WORDS or text in prompt:
+    text, prompt = _PREAMBLE.sub("", text), _PREAMBLE.sub("", prompt)
+    if _words(text) < _PROSE_WORDS or text in prompt:
         return False
-    if not prompt or not all(part in text for part in prompt.split("\n\n")):
+    parts = prompt.split("\n\n")
+    if not prompt or not all(part in text for part in parts):
         return True
-    return words - _words(prompt) - _is_turn(reply, text) * _words(reply) >= _PROSE_WORDS
+    for part in sorted(parts, key=len, reverse=True):
+        text = text.replace(part, " ", 1)
+    return _words(text) - _is_turn(reply, text) * _words(reply) >= _PROSE_WORDS
 
 
 def _is_turn(reply: str, text: str) -> bool:

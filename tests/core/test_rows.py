@@ -157,6 +157,20 @@ def test_a_reply_that_echoes_an_unknown_field_whole_is_refused_too(tmp_path, sou
 
 
 @pytest.mark.parametrize(
+    ("prompt", "source"),
+    [
+        ("Repeat this answer:", f"Repeat this answer: {PROSE}"),
+        ("Quote the source.", f"Quote the source. On remodelling: {PROSE}"),
+        (f"{ALPACA} Quote it.", f"{ALPACA} Quote it. {PROSE}"),
+    ],
+)
+def test_no_word_of_the_prompt_or_the_source_passes_for_a_label(tmp_path, prompt, source):
+    row = {"prompt": prompt, "source": source, "reply": PROSE}
+    with pytest.raises(InputError, match="source: did the model see"):
+        list(TranscriptFile(saved(tmp_path, "t.jsonl", lines([row]))))
+
+
+@pytest.mark.parametrize(
     "more",
     [
         {"title": "A night at the lighthouse", "usage": {"tokens": 3}, "id": None},
@@ -164,6 +178,8 @@ def test_a_reply_that_echoes_an_unknown_field_whole_is_refused_too(tmp_path, sou
         {"logprobs": str([-0.1] * 20), "agent": "Mozilla/5.0 (X11; Linux x86_64) Gecko/2 " * 3},
         {"framed": f"<|im_start|>user\n{PROSE} Be brief.<|im_end|>"},
         {"preview": PROSE[:-4]},
+        {"text": f"<s>[INST] {PROSE} Be brief. [/INST] {AYE}</s>"},
+        {"text": f"Human: {PROSE} Be brief.\nBot: {AYE}"},
         {"text": f"{ALPACA}\n### Instruction:\n{PROSE}\n### Input:\nBe brief.\n### Response:\n{AYE}"},
         {
             "chosen": [
