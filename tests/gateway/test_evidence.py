@@ -181,6 +181,12 @@ def change_p(files, _):
     edit(files, "case.json", lambda case: case["finding"].update(log10_p=-99))
 
 
+def pose_as_best_of_ten(files, case):
+    """Only a trace is corrected for the keys tried."""
+    claim = {"keys_tried": 10, "log10_p": case.finding.log10_p + 1, "p_value": case.finding.p_value * 10}
+    edit(files, "case.json", lambda one: one["finding"].update(claim))
+
+
 @pytest.mark.parametrize(
     ("forge", "outsiders", "operators"),
     [
@@ -197,6 +203,7 @@ def change_p(files, _):
         (change_suspect, "changed file", ("replies", "another suspect")),
         (break_tokenizer, "changed file", ("plan", "does not load")),
         (change_p, "changed file: case.json", ("p-value", "the finding says -99")),
+        (pose_as_best_of_ten, "changed file: case.json", ("p-value", "the finding says")),
     ],
 )
 def test_each_forgery_is_named_even_if_the_operator_signs_it(case, tmp_path, forge, outsiders, operators):
