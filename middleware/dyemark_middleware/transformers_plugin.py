@@ -18,10 +18,12 @@ class MarkingProcessor:
         self._slots: Any = None
         self._tokens: Any = 0
         self._closed = False
+        self.called = False
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         if self._closed:
             raise RuntimeError("these tokens would miss the ledger; generate inside the `with` block")
+        self.called = True
         previous = input_ids[:, -1] if input_ids.shape[1] else input_ids.new_zeros(len(scores))
         self._tokens += (~torch.isin(previous, previous.new_tensor(self._stop_ids))).sum()
         if not self._layers:

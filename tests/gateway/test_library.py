@@ -11,7 +11,7 @@ import torch
 import transformers
 
 from dyemark.store.ledger import list_entries
-from dyemark_gateway import Dyemark, InputError
+from dyemark_gateway import Dyemark, DyemarkError, InputError
 from dyemark_gateway.actions import keys, ledger
 from tests.rigs.proxy import change_settings, make_home
 from tests.support import MODEL, PLAIN_TEXT, SECRET, SMALL_MODEL, green, load, steering
@@ -99,6 +99,16 @@ def test_the_processor_follows_policy_and_rotation_and_never_marks_unlogged(home
     change_settings(home, policy={"mode": "enforce"}, marks=[steering(MODEL, 3, 1).model_dump()])
     with pytest.raises(InputError, match="can't steer"):
         step()
+
+
+def test_a_processor_that_was_never_called_is_an_error_unless_the_caller_has_its_own(home):
+    ours, tokenizer = Dyemark(home.path), load(MODEL).tokenizer.full
+    with pytest.raises(DyemarkError, match=r"unmarked.*logits_processor="), ours.marking(tokenizer):
+        pass
+    with pytest.raises(KeyError, match="the caller's"), ours.marking(tokenizer):
+        raise KeyError("the caller's")
+    with ours.marking(tokenizer) as processor:  # Called, though it counts no token.
+        processor(torch.tensor([[tokenizer.eos_token_id]]), torch.zeros(1, len(tokenizer)))
 
 
 def test_logits_wider_than_the_vocabulary_get_the_same_mark_and_none_in_their_padding(home):

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 from weakref import WeakSet
 
-from dyemark.errors import InputError
+from dyemark.errors import DyemarkError, InputError
 from dyemark.home import Home
 from dyemark_gateway.actions import ledger
 from dyemark_middleware.policy import HASH_DIGITS, Caller
@@ -65,3 +65,8 @@ class LocalGateway:
         finally:
             self._recorder.record(decision, requests=0, tokens=processor.close())
             self._recorder.flush()
+        if not processor.called:
+            raise DyemarkError(
+                "the processor was never called, so any text from this block is unmarked; "
+                "give `generate` the argument `logits_processor=[processor]`"
+            )
