@@ -34,6 +34,12 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise not_text(path) from None
 
 
+def sync(file: BinaryIO) -> None:
+    """A disk that has no room may say so only now."""
+    file.flush()
+    os.fsync(file.fileno())
+
+
 @contextmanager
 def new_file(path: Path, private: bool = False, replace: bool = False) -> Iterator[BinaryIO]:
     """Written whole or not at all, and over another file only if told to `replace` it."""
@@ -44,8 +50,7 @@ def new_file(path: Path, private: bool = False, replace: bool = False) -> Iterat
         try:
             with draft.open("wb") as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
+                sync(file)
             if replace:
                 draft.replace(path)
             else:

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Engine, func, or_, select, update
 from dyemark.commitments import Amendment
 from dyemark.findings import now
 from dyemark.keyring import StoredKey
-from dyemark.store import upsert
+from dyemark.store import upsert, writing
 from dyemark.store.commitments import add_amendments
 from dyemark.store.tables import keys
 
@@ -23,22 +23,32 @@ def add_keys(connection: Connection, added: Sequence[StoredKey]) -> None:
         connection.execute(upsert(connection, keys).on_conflict_do_nothing(), rows)
 
 
+def write_keys(
+    connection: Connection,
+    added: Sequence[StoredKey] = (),
+    retired: Sequence[StoredKey] = (),
+    amended: Sequence[Amendment] = (),
+) -> None:
+    """Add some keys, retire others and amend commitments. What exists already stays as it is."""
+    add_amendments(connection, amended)
+    add_keys(connection, added)
+    for key in added:
+        if not key.automatic:
+            connection.execute(update(keys).filter_by(id=key.id).values(automatic=False))
+    for key in retired:
+        live = update(keys).filter_by(id=key.id, retired_at=None)
+        connection.execute(live.values(retired_at=key.retired_at or now()))
+
+
 def change_keys(
     database: Engine,
     added: Sequence[StoredKey] = (),
     retired: Sequence[StoredKey] = (),
     amended: Sequence[Amendment] = (),
 ) -> None:
-    """Add some keys, retire others and amend commitments, in one transaction."""
-    with database.begin() as connection:
-        add_amendments(connection, amended)
-        add_keys(connection, added)
-        for key in added:
-            if not key.automatic:
-                connection.execute(update(keys).filter_by(id=key.id).values(automatic=False))
-        for key in retired:
-            live = update(keys).filter_by(id=key.id, retired_at=None)
-            connection.execute(live.values(retired_at=key.retired_at or now()))
+    """In a transaction of its own, so not for a change that follows from the keys that are stored."""
+    with writing(database).begin() as connection:
+        write_keys(connection, added, retired, amended)
 
 
 def list_keys(

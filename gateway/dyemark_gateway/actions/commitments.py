@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from dyemark.commitments import Amendment, Committed, Disclosure
 from dyemark.endpoints import Endpoint
 from dyemark.errors import DyemarkError, InputError
-from dyemark.files import new_file
+from dyemark.files import new_file, sync
 from dyemark.home import Home
-from dyemark.keyring import StoredKey
+from dyemark.keyring import StoredKey, find_key
 from dyemark.keys import Key, pledged
 from dyemark.marks import Plan, Record
 from dyemark.seals import Seal
 from dyemark.store.commitments import add_amendments, add_pool, disclosed_keys, list_amendments
-from dyemark.store.keys import change_keys, list_keys
+from dyemark.store.keys import change_keys, list_keys, write_keys
 from dyemark_detectors.prompts.pools import Pool
 from dyemark_gateway.actions import keys, seals
 
@@ -49,12 +50,20 @@ def committed(home: Home, ids: Sequence[str]) -> list[Committed]:
     ]
 
 
+def _as_stored(home: Home, made: Sequence[Amendment]) -> list[Amendment]:
+    """One that was made before keeps its first date."""
+    identity = attrgetter("key", "kind", "commitment", "party")
+    stored = {identity(one): one for one in list_amendments(home.database)}
+    return [stored[identity(one)] for one in made]
+
+
 def pledge(home: Home, key_id: str | None = None) -> list[Amendment]:
     """Commit to the next epoch's key before it is made, so that a third party can then give a nonce."""
-    following, _ = keys.succession(home, key_id)
-    made = [Amendment(key=k.id, kind="pledge", commitment=k.commitment, plan=k.plan) for k in following]
-    change_keys(home.database, amended=made)
-    return made
+    with keys.turn(home) as connection:
+        following, _ = keys.succession(home, key_id)
+        made = [Amendment(key=k.id, kind="pledge", commitment=k.commitment, plan=k.plan) for k in following]
+        write_keys(connection, amended=made)
+    return _as_stored(home, made)
 
 
 def timestamp(home: Home, url: str, ids: Sequence[str] = ()) -> list[Amendment]:
@@ -71,7 +80,7 @@ def timestamp(home: Home, url: str, ids: Sequence[str] = ()) -> list[Amendment]:
                 fields = {"at": timestamps.stamped_at(token, promise), "token": token.hex(), "party": url}
                 made.append(Amendment(key=key.spec.id, kind="timestamp", commitment=promise, **fields))
                 change_keys(home.database, amended=made[-1:])
-    return made
+    return _as_stored(home, made)
 
 
 def commit_plan(home: Home, tested: Sequence[Key], pool: Pool, plan: Plan) -> None:
@@ -94,26 +103,44 @@ def require_undisclosed(home: Home, tested: Sequence[Key]) -> None:
         raise DyemarkError(f"key {min(known)} was disclosed during the probe; probe again")
 
 
+def _replacing(home: Home, key_id: str) -> tuple[list[StoredKey], list[StoredKey]]:
+    """The keys to make and to retire, so that this one marks no more."""
+    if (key := find_key(home.stored_keys(), key_id)).retired_at:
+        return [], []
+    home.house_marks()  # Without the keys that the settings call for, this could retire the last.
+    in_use = home.keyring().stored(key.spec, key.customer) == key
+    return keys.succession(home, key_id) if in_use else ([], [key])
+
+
 def disclose(home: Home, key_id: str, path: Path | None = None) -> Disclosed:
-    """Write one key to a file. It is replaced, and barred from new tests, before the file appears."""
-    [found], made, old = _find(home, [key_id]), list[StoredKey](), list[StoredKey]()
+    """Write one key to a file. It is replaced and barred once the draft is on disk, and before it appears."""
+    [found], barred = _find(home, [key_id]), False
     if (path := path or home.path / f"{key_id}.key.json").exists():
         raise InputError(f"{path} exists, and disclose never overwrites; name a new file with --out")
-    if isinstance(found, StoredKey) and not found.retired_at:
-        home.house_marks()  # Without the keys that the settings call for, this could retire the last.
-        in_use = home.keyring().stored(found.spec, found.customer) == found
-        made, old = keys.succession(home, key_id) if in_use else ([], [found])
-    earlier = committed(home, [key_id])[0].amended("disclosure")
-    noted = earlier[0] if earlier else Amendment(key=key_id, kind="disclosure")
-    disclosure = Disclosure(
-        spec=found.spec,
-        seed=home.secret.key(found.spec).seed.hex(),
-        pledged_seed=found.spec.nonce and home.secret.key(pledged(found.spec)).seed.hex(),
-        twins=found.twins(home.secret) if isinstance(found, Seal) else None,
-        signer=home.secret.public_signer,
-        disclosed_at=noted.at,
-    )
-    with new_file(path, private=True) as file:
-        change_keys(home.database, made, old, [noted])
-        file.write(disclosure.canonical() + b"\n")
+    try:
+        with new_file(path, private=True) as file:
+            with keys.turn(home) as connection:
+                made, old = ([], []) if isinstance(found, Seal) else _replacing(home, key_id)
+                earlier = (
+                    a for a in list_amendments(home.database) if (a.key, a.kind) == (key_id, "disclosure")
+                )
+                noted = next(earlier, Amendment(key=key_id, kind="disclosure"))
+                disclosure = Disclosure(
+                    spec=found.spec,
+                    seed=home.secret.key(found.spec).seed.hex(),
+                    pledged_seed=found.spec.nonce and home.secret.key(pledged(found.spec)).seed.hex(),
+                    twins=found.twins(home.secret) if isinstance(found, Seal) else None,
+                    signer=home.secret.public_signer,
+                    disclosed_at=noted.at,
+                )
+                file.write(disclosure.canonical() + b"\n")
+                sync(file)
+                write_keys(connection, made, old, [noted])
+            barred = True
+    except InputError as error:
+        if not barred:
+            raise
+        raise DyemarkError(
+            f"{key_id} is barred now, but has no file, so disclose it again: {error}"
+        ) from None
     return Disclosed(key=key_id, file=str(path), successors=made)
