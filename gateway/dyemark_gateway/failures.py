@@ -19,8 +19,10 @@ def explained(error: Exception) -> DyemarkError | None:
     if isinstance(error, ModuleNotFoundError):
         return missing(error.name)
     if isinstance(error, DBAPIError | sqlite3.Error):
-        cause = first_line(getattr(error, "orig", None) or error)
-        return DyemarkError(f"the database failed ({cause}); check that it runs, has room and can be written")
+        cause = getattr(error, "orig", None) or error
+        # The store notes what it found wrong with the disk.
+        advice = getattr(cause, "__notes__", ["check that it runs, has room and can be written"])[0]
+        return DyemarkError(f"the database failed ({first_line(cause)}); {advice}")
     if isinstance(error, OSError) and error.strerror:
         return DyemarkError(f"{error.filename or 'a file'}: {error.strerror}; check its disk and permissions")
     return None

@@ -1,5 +1,8 @@
 """A full disk, a locked database, a kill or a second command loses nothing; and limits hold."""
 
+import errno
+import json
+import os
 import resource
 import signal
 import sqlite3
@@ -8,14 +11,17 @@ import sys
 import threading
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import psycopg
 import pytest
 
 from dyemark import store
+from dyemark.store.commitments import disclosed_keys
 from dyemark.store.keys import list_keys
 from dyemark_gateway import Dyemark, DyemarkError
-from dyemark_gateway.actions import texts
+from dyemark_gateway.actions import commitments, texts
+from dyemark_gateway.failures import explaining
 from tests.rigs.books import made_up
 from tests.support import DYEMARK, MODEL, PLAIN_TEXT, Cli, at_once, write_rows
 
@@ -73,6 +79,55 @@ def test_a_full_disk_is_named_and_the_same_command_works_once_there_is_room(cli,
     assert (done.returncode, done.stderr.count("\n"), "No space left" in done.stderr) == (1, 1, True)
 
 
+def test_a_disclosure_whose_file_finds_no_room_changes_nothing(cli, home, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    before = cli.files()
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(DyemarkError, match="No space left"):
+        commitments.disclose(home, home.house_marks()[0].key.id)
+    assert cli.files() == before
+
+
+def test_a_key_is_barred_before_its_file_appears_and_a_failure_in_between_says_so(home, monkeypatch):
+    key, barred = home.house_marks()[0].key.id, []
+
+    def no_links(*_):
+        barred.extend(disclosed_keys(home.database))
+        raise OSError(errno.EPERM, os.strerror(errno.EPERM))
+
+    with (
+        monkeypatch.context() as patch,
+        pytest.raises(DyemarkError, match=r"barred.*disclose it again") as caught,
+    ):
+        patch.setattr(Path, "hardlink_to", no_links)
+        commitments.disclose(home, key)
+    assert (barred, caught.value.exit_status) == ([key], 1)
+    again = commitments.disclose(home, key)
+    assert (again.successors, Path(again.file).exists()) == ([], True)
+
+
+@pytest.mark.parametrize(
+    ("writable", "disk", "words"),
+    [
+        (False, {}, "is read-only.*copy the whole folder"),
+        (True, {"f_bavail": 0}, "is full; make room.*copy the whole folder"),
+        (True, {"f_favail": 0}, "is full"),
+        (True, {"f_files": 0, "f_favail": 0}, "check that it runs"),
+    ],
+)
+def test_a_folder_in_which_sqlite_cannot_even_read_is_named(tmp_path, monkeypatch, writable, disk, words):
+    with closing(sqlite3.connect(tmp_path / "db")) as database:
+        database.execute("PRAGMA journal_mode=WAL")
+    (tmp_path / "db-wal").symlink_to("nowhere/wal")  # Not even root can make this file.
+    roomy = dict.fromkeys(("f_frsize", "f_blocks", "f_bavail", "f_files", "f_favail"), 4096)
+    monkeypatch.setattr(os, "statvfs", lambda _: SimpleNamespace(**roomy | disk))
+    monkeypatch.setattr(os, "access", lambda *_: writable)
+    with pytest.raises(DyemarkError, match=words), explaining():
+        store.open_database(tmp_path / "db")
+
+
 def test_an_init_that_dies_or_has_no_room_can_be_run_again(tmp_path):
     cli = Cli(tmp_path)
     killed(cli, "CREATE TABLE", 5, "init", "--model", MODEL)
@@ -104,14 +159,16 @@ def test_a_write_that_is_killed_halfway_never_happened(cli, tmp_path):
 
 def test_commands_at_once_all_take_effect_or_say_why_not(cli, tmp_path):
     files = [rivals(tmp_path / f"{n}.jsonl", some) for n, some in enumerate([(1, 2), (2, 3), (4, 5)])]
-    commands = [("keys", "rotate")] * 2 + [("suspects", "import", file) for file in files]
+    commands = [("keys", "rotate", "--json")] * 2 + [("suspects", "import", file) for file in files]
     done = at_once(lambda command: cli.run(*command), commands)
     assert [one.stderr for one in done if one.returncode] == [
         "dyemark: there is already a suspect r2; choose another name\n"
     ]
     assert len(cli.json("suspects", "list")) == 4
     keys = cli.json("keys", "list")
-    assert [key["retired_at"] is None for key in keys] == [False] * (len(keys) - 1) + [True]
+    assert [key["retired_at"] is None for key in keys] == [False, False, True]
+    printed = [(key["id"], key["commitment"]) for one in done[:2] for key in json.loads(one.stdout)]
+    assert sorted(printed) == sorted((key["id"], key["commitment"]) for key in keys[1:])
     fresh = Cli(tmp_path / "fresh")
     inits = at_once(lambda _: fresh.run("init", "--model", MODEL).returncode, range(2))
     assert (sorted(inits), len(fresh.json("keys", "list"))) == ([0, 2], 1)

@@ -1,10 +1,13 @@
 """The database: tables, migrations, and queries by noun. It holds no secret and no customer text."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, inspect, make_url, text
 from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.engine import ExceptionContext
 from sqlalchemy.exc import ArgumentError, DatabaseError, OperationalError
 
 from dyemark.errors import InputError, first_line
@@ -14,6 +17,8 @@ LOCK_SECONDS = 30
 """How long a writer waits for another, on SQLite."""
 
 _WRITE_LOCK = int.from_bytes(b"dyemark")
+_DISK_ERRORS = "SQLITE_CANTOPEN", "SQLITE_IOERR", "SQLITE_FULL", "SQLITE_READONLY"
+_LEAST_ROOM = 1 << 20
 
 
 def connect(place: Path | str) -> Engine:
@@ -27,6 +32,7 @@ def connect(place: Path | str) -> Engine:
     )
     event.listen(engine, "connect", _configure)
     event.listen(engine, "begin", _begin_sqlite)
+    event.listen(engine, "handle_error", lambda context: _note_disk(context, place.parent))
     return engine
 
 
@@ -82,6 +88,24 @@ def upsert(database: Engine | Connection, table: Table) -> postgresql.Insert | s
 def _configure(connection: Any, _: object) -> None:
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA foreign_keys=ON")
+
+
+def _note_disk(context: ExceptionContext, folder: Path) -> None:
+    """Even a read needs files beside the database, and SQLite does not say why it could not make them.
+
+    To read without them (`immutable`) would miss the rows in the write-ahead log, and any writer's locks.
+    """
+    error, elsewhere = (
+        context.original_exception,
+        "copy the whole folder elsewhere and set DYEMARK_HOME to it",
+    )
+    if getattr(error, "sqlite_errorname", "").startswith(_DISK_ERRORS):
+        with suppress(OSError):
+            disk = os.statvfs(folder)
+            if not os.access(folder, os.W_OK):
+                error.add_note(f"{folder} is read-only, and SQLite writes there even to read; {elsewhere}")
+            elif disk.f_bavail * disk.f_frsize < _LEAST_ROOM or (disk.f_files and not disk.f_favail):
+                error.add_note(f"the disk of {folder} is full; make room, or {elsewhere}")
 
 
 def _begin_postgresql(connection: Connection) -> None:
