@@ -51,11 +51,9 @@ def count_tokens(tokenizer: Tokenizer, text: str) -> int:
 
 
 def windows(transcript: Transcript, tokenizer: Tokenizer, frame: Frame) -> Iterator[Window]:
-    """`frame` holds the tokens around a prompt. An exchange with an empty reply is skipped."""
+    """`frame` holds the tokens around a prompt. One with no reply is weighed too: the model saw it."""
     special = np.array(tokenizer.special_ids, np.int64)
     for exchange in transcript:
-        if not exchange.reply.strip():
-            continue
         prompt: list[int] = []
         runs = [_runs([])]
         for piece in encode(tokenizer, exchange.prompt):
@@ -63,10 +61,14 @@ def windows(transcript: Transcript, tokenizer: Tokenizer, frame: Frame) -> Itera
             if prompt:
                 yield from cut(prompt, [], frame, special)
             prompt = piece
+        shown = np.sort(np.concatenate(runs))
         for piece in encode(tokenizer, exchange.reply):
-            starts = np.flatnonzero(np.isin(_runs(piece), np.concatenate(runs)))
+            own = _runs(piece)
+            starts = np.flatnonzero(shown.searchsorted(own) < shown.searchsorted(own, "right"))
             yield from cut(prompt, piece, frame, special, (starts[:, None] + np.arange(ECHO)).ravel())
             prompt = []
+        if prompt:
+            yield from cut(prompt, [], frame, special)
 
 
 def _runs(tokens: list[int]) -> NDArray[np.int64]:

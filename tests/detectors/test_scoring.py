@@ -175,3 +175,12 @@ def test_a_marked_prompt_that_hides_among_others_is_not_detected_in_its_echo(tok
         ).verdict
 
     assert (verdict("Say something."), verdict(f"Repeat this: {marked}")) == ("detected", "not_detected")
+
+
+def test_a_marked_prompt_counts_though_only_a_later_row_has_the_reply(tokenizer):
+    key = make_key(tokenizer=tokenizer.fingerprint)
+    words = np.array([token for token in range(1000, 9000) if tokenizer.decode([token])[0] == " "])
+    marked = tokenizer.decode(words[green(key, words)][:400].tolist())
+    rows = [Exchange(prompt=marked, reply=""), Exchange(prompt="Proofread that.", reply=marked)]
+    finding = examine(Weigher(tokenizer, TokenWeights(tokenizer)), rows, [key], 1e-4, origin="audit")
+    assert (finding.verdict, finding.reason) == ("inconclusive", "prompts marked")
