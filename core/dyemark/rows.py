@@ -22,11 +22,13 @@ MAX_DOCUMENT_VALUES = 4_000_000
 
 _TABLES = ".csv", ".tsv"
 _TITLE_LINES = 20
+_INDEX_CHARACTERS = 20
 _SEPARATORS = "\x1f,;\t|"
 """The first is in no text, and keeps a table of one column whole."""
 _BLANK = _SEPARATORS + " \r\n\xa0"
 _NAME = re.compile(r"[\s\ufeff]*+(?:[\w#.-]++\s*+){1,3}")
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]+|```\w*)*+")
+_TOO_DEEP = "nested too deeply; flatten it"
 
 Fields = dict[str, Any]
 Placed = Iterator[tuple[str, object]]
@@ -76,6 +78,8 @@ class Layout[Row: BaseModel]:
     shape: type[Row]
     adapt: Callable[[Fields], Fields] = dict
     """From other people's fields to the shape's. It raises `ValueError` where they are ambiguous."""
+    vet: Callable[[Fields], object] = dict
+    """Sees what the file holds around its rows, and may raise the same."""
 
     def read(self, path: Path) -> Iterator[Row]:
         for row in self.rows_or_errors(path):
@@ -107,7 +111,7 @@ class Layout[Row: BaseModel]:
                 {name: one for name, one in fields.items() if one is not None or name not in self._optional}
             )
         except RecursionError:
-            raise InputError(f"{place}: nested too deeply; flatten it") from None
+            raise InputError(f"{place}: {_TOO_DEEP}") from None
         except ValidationError as error:
             raise InputError(f"{place}: {first_fault(error)}") from None
         except ValueError as error:
@@ -131,13 +135,21 @@ class Layout[Row: BaseModel]:
     def _json(self, file: TextIO, path: Path) -> Placed:
         for line, value in _json_values(file, path):
             if isinstance(value, dict) and self._wraps(value):
-                value = next((one for one in value.values() if isinstance(one, list) and one), [])
+                rows = next(name for name, one in value.items() if isinstance(one, list) and one)
+                yield from self._around(line, {_plain(n): one for n, one in value.items() if n != rows})
+                value = value[rows]
             if not isinstance(value, list):
                 yield line, value
                 continue
             for number, item in enumerate(value, start=1):
                 bare = isinstance(item, str) and len(self._required) == 1
                 yield f"{line}: item {number}", {self._required[0]: item} if bare else item
+
+    def _around(self, line: str, fields: Fields) -> Placed:
+        try:
+            self.vet(fields)
+        except (ValueError, RecursionError) as error:
+            yield line, error if isinstance(error, ValueError) else ValueError(_TOO_DEEP)
 
     def _wraps(self, fields: Fields) -> bool:
         """As `{"data": […]}` does."""
@@ -149,18 +161,17 @@ class Layout[Row: BaseModel]:
 
     def _header(self, opening: list[str], path: Path) -> tuple[int, str]:
         """Its line and its separator. A title may be one of its names, so mere names right below it win."""
-        found = None
+        found, needed = None, 0
         for number, line in enumerate(opening):
             if not line.strip(_BLANK):
                 continue
             separator = next((one for one in _SEPARATORS if self._fits(_cells(line, one))), None)
             cells = _cells(line, separator or ",")
-            if found and not (separator and all(map(_NAME.fullmatch, cells))):
+            ours = len(self.shape.model_fields.keys() & map(_plain, cells))
+            if found and not (separator and all(map(_NAME.fullmatch, cells)) and ours >= needed):
                 break
             if separator:
-                found = number, separator
-                if len(cells) > 1:
-                    break
+                found, needed = (number, separator), max(1, ours) if len(cells) > 1 else 0
         if not found:
             wanted = " and ".join(self._required)
             raise InputError(f"{path}: no header in the first {_TITLE_LINES} lines; add one with {wanted}")
@@ -169,6 +180,8 @@ class Layout[Row: BaseModel]:
     def _table(self, lines: Iterator[str], path: Path) -> Placed:
         opening = list(islice(lines, _TITLE_LINES))
         start, separator = self._header(opening, path)
+        title = [cell for line in opening[:start] for cell in _cells(line, separator)]
+        yield from self._around("1", {"the title": title})
         spaced = f"{separator} " in opening[start]
         reader = csv.reader(
             chain(opening[start:], lines), delimiter=separator, skipinitialspace=spaced, strict=True
@@ -188,12 +201,16 @@ class Layout[Row: BaseModel]:
             ) from None
 
     def _record(self, names: list[str], cells: list[str]) -> Fields | ValueError:
-        """An empty cell takes its field's default."""
+        """An empty cell takes its field's default. An index, which has no name, is dropped."""
         named = max(place for place, name in enumerate(names) if name) + 1
         if "".join(cells[named:]).strip():
             return ValueError("more cells than the header names; put text with a separator in quotes")
         try:
-            fields = plainly_named(pair for pair in zip(names, cells, strict=False) if pair[0])
+            fields = plainly_named(
+                (name or f"column {place}", cell)
+                for place, (name, cell) in enumerate(zip(names, cells, strict=False), start=1)
+                if name or len(cell) > _INDEX_CHARACTERS
+            )
         except ValueError as error:
             return error
         return {name: cell for name, cell in fields.items() if cell.strip() or name not in self._optional}
@@ -245,6 +262,7 @@ def _values_in(text: str, line: int) -> Placed:
         try:
             value, end = DECODER.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
-            yield str(line + text.count("\n", start, getattr(error, "pos", start))), None
+            fault = ValueError(_TOO_DEEP) if isinstance(error, RecursionError) else None
+            yield str(line + text.count("\n", start, getattr(error, "pos", start))), fault
             return
         yield str(line), value

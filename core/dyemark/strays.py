@@ -1,56 +1,76 @@
-"""Prose in a transcript's other fields. If the model saw it, an echo of it would count against the model."""
+"""Prose beside a transcript's turns. If the model saw it, an echo would count against the model."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from heapq import nlargest
 from typing import Any
 
 from dyemark.roles import MODEL_ROLES, REPLIES
-from dyemark.rows import Fields
 
-_UNSEEN = re.compile(r"(note|comment|error|reasoning|thinking)s?(_.*)?|raw(_(response|reply|output|body))?")
+_UNSEEN = re.compile(
+    r"(unseen|errors?|reasoning|thinking)(_.*)?|raw(_(response|reply|output|body))?"
+    r"|tool_calls|function_call|refusal|logprobs"
+)
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]{3}|(?<!\S)[^\W\d_]++[.,;:!?]?(?!\S)")
 """In scripts without spaces, three characters count as one."""
 _PROSE_WORDS = 12
-"""Labels, titles and dates are shorter."""
+"""Labels and dates are shorter."""
+_TITLE_WORDS = 30
+"""More is allowed around the rows, since that is there only once."""
 _PREAMBLE = re.compile(
     r"Below is an instruction that describes a task(, paired with an input that provides further context)?\. "
     r"Write a response that appropriately completes the request\."
 )
 """Of Alpaca's `text`."""
-_MODEL = re.compile(rf"(?<![a-z])({'|'.join((*MODEL_ROLES, *REPLIES))})(?![a-z])|\[/inst]", re.I)
+_MODEL = re.compile(rf"(?<![a-z])(?:{'|'.join((*MODEL_ROLES, *REPLIES))})(?![a-z])|\[/inst]", re.I)
 _NEAR = 40
+_PARAGRAPHS = 20
+"""A text with so many of the prompt's longest is a copy. Looking for all would take quadratic time."""
 
 
-def refuse_stray_prose(others: Fields, prompt: str, reply: str) -> None:
-    for name, value in others.items():
-        if not _UNSEEN.fullmatch(name) and _is_stray("\n".join(_strings(value)), prompt, reply):
-            raise ValueError(
-                f"{name[:40]}: did the model see this text before it replied? If not, put `note_` before "
-                "the field's name; if so, rename it to `context`"
-            )
+def refuse_stray_prose(unread: Iterable[tuple[str, Any]], prompt: str, reply: str) -> None:
+    for name, value in unread:
+        if not _UNSEEN.fullmatch(name) and _is_stray(_text(value), prompt, reply):
+            raise _doubt(name)
+
+
+def refuse_prose_around(fields: dict[str, Any]) -> None:
+    """For a table's title, and the fields beside a list of rows."""
+    for name, value in fields.items():
+        if not _UNSEEN.fullmatch(name) and _words(_text(value)) >= _TITLE_WORDS:
+            raise _doubt(name)
+
+
+def _doubt(name: str) -> ValueError:
+    return ValueError(
+        f"{name[:40]}: did the model see this text before it replied? If so, move it to the row's `context`; "
+        "if not, remove it, or put `unseen_` before the field's name"
+    )
 
 
 def _is_stray(text: str, prompt: str, reply: str) -> bool:
     """A copy of the prompt is harmless. What looks like a copy of the reply may be what the reply echoes."""
-    text, prompt = _PREAMBLE.sub("", text), _PREAMBLE.sub("", prompt)
-    if _words(text) < _PROSE_WORDS or text in prompt:
+    if (words := _words(text := _PREAMBLE.sub("", text))) < _PROSE_WORDS or text in prompt:
         return False
-    parts = prompt.split("\n\n")
-    if not prompt or not all(part in text for part in parts):
+    prompt = _PREAMBLE.sub("", prompt)
+    if not all(part in text for part in nlargest(_PARAGRAPHS, prompt.split("\n\n"), key=len)):
         return True
-    for part in sorted(parts, key=len, reverse=True):
-        text = text.replace(part, " ", 1)
-    return _words(text) - _is_turn(reply, text) * _words(reply) >= _PROSE_WORDS
+    return words - _words(prompt) - _is_turn(reply, text, prompt) * _words(reply) >= _PROSE_WORDS
 
 
-def _is_turn(reply: str, text: str) -> bool:
-    """Whether the text has the reply beside a label that gives it to the model."""
+def _is_turn(reply: str, text: str, prompt: str) -> bool:
+    """Whether the text has the reply beside a label, of the text's own, that gives it to the model."""
     before, found, after = text.rpartition(reply) if reply else ("", "", "")
-    return bool(found and _MODEL.search(f"{before[-_NEAR:]} {after[:_NEAR]}"))
+    own = len(_MODEL.findall(f"{before} {after}")) > len(_MODEL.findall(prompt))
+    return bool(found and own and _MODEL.search(f"{before[-_NEAR:]} {after[:_NEAR]}"))
 
 
 def _words(text: str) -> int:
     return len(_WORD.findall(text))
+
+
+def _text(value: Any) -> str:
+    return "\n".join(_strings(value))
 
 
 def _strings(value: Any) -> Iterator[str]:

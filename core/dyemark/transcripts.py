@@ -15,6 +15,7 @@ from dyemark.dialogues import as_exchange
 from dyemark.files import not_text, open_text
 from dyemark.marks import Record
 from dyemark.rows import Layout
+from dyemark.strays import refuse_prose_around
 
 PIECE_CHARACTERS = 16_000
 """Text is read and tokenized in pieces of about this size, which bounds memory."""
@@ -37,7 +38,7 @@ class Exchange(BaseModel):
     reply: Text
 
 
-EXCHANGES = Layout(Exchange, as_exchange)
+EXCHANGES = Layout(Exchange, as_exchange, refuse_prose_around)
 
 Transcript = Iterable[Exchange]
 """Can be iterated more than once."""

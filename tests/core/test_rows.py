@@ -111,6 +111,11 @@ SAID = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "R"}]
         {"history": [["SEEN", "ok"]], "instruction": "Q", "output": "R"},
         {"prompt": "Q", "instruction": "SEEN", "reply": "R"},
         {"prompt": "Q", "response": [{"role": "user", "content": "SEEN"}, SAID[1]]},
+        {"prompt": "Q", "response": json.dumps([{"role": "system", "content": "SEEN"}, SAID[1]])},
+        {"prompt": [SAID[0], {"role": "assistant", "content": "SEEN"}], "reply": "R"},
+        {"messages": [{"role": "assistant", "content": "SEEN", "weight": 0}, *SAID]},
+        {"prompt": [SAID[0]], "context": "SEEN", "reply": "R"},
+        {"prompt": "Q", "reply": [{"type": "mcp_tool_result", "content": "SEEN"}, {"text": "R"}]},
         {"prompt": "SEEN", "response": {"choices": [{"message": SAID[1]}]}},
         {
             "messages": [
@@ -136,7 +141,7 @@ ALPACA = (
 @pytest.mark.parametrize(
     ("name", "value"),
     [
-        *((name, PROSE) for name in ("source", "answer", "response", "conversation", "notebook")),
+        *((name, PROSE) for name in ("source", "answer", "response", "conversation", "notes", "comment")),
         ("source", [{"line": part} for part in PROSE.split(",")]),
         ("source", f"Quote the source. {PROSE}"),
         ("source", "守塔人每晚爬上楼梯修剪灯芯" * 4),
@@ -170,11 +175,50 @@ def test_no_word_of_the_prompt_or_the_source_passes_for_a_label(tmp_path, prompt
         list(TranscriptFile(saved(tmp_path, "t.jsonl", lines([row]))))
 
 
+ASK, SAY = SAID
+ECHO = {"prompt": "Q", "reply": "R"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "field"),
+    [
+        ("t.json", {"messages": [ASK | {"attachments": [{"text": PROSE}]}, SAY]}, "attachments"),
+        ("t.json", {"messages": [ASK | {"text": PROSE}, SAY]}, "text"),
+        ("t.json", {"messages": [ASK, SAY | {"context": {"citations": [PROSE]}}]}, "context"),
+        ("t.json", {"prompt": [ASK | {"file": PROSE}], "reply": "R"}, "file"),
+        ("t.json", {"prompt": "Q", "reply": [{"type": "text", "text": "R", "cited": PROSE}]}, "cited"),
+        ("t.json", {"prompt": "Q", "reply": {"choices": [{"message": SAY}], "found": PROSE}}, "found"),
+        ("t.json", {"prompt": "Q", "reply": {"choices": [{"message": SAY, "found": PROSE}]}}, "found"),
+        ("t.json", {"system": f"{PROSE} {AYE}", "data": [ECHO]}, "system"),
+        ("t.csv", table([{"prompt": "Q", "": PROSE, "reply": "R"}]), "column_2"),
+        ("t.csv", f"System prompt: {PROSE} {AYE}\n{table([ECHO])}", "the title"),
+    ],
+)
+def test_unread_prose_is_refused_wherever_it_is(tmp_path, name, content, field):
+    path = saved(tmp_path, name, content if isinstance(content, str) else json.dumps(content))
+    with pytest.raises(InputError, match=f": {field}: did the model see"):
+        list(TranscriptFile(path))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("t.csv", f"{PROSE}\n{table([{'': 0} | ECHO])}"),
+        ("t.csv", f"Prompt, reply, March 2026\n\n{table([ECHO])}"),
+        ("t.json", json.dumps({"about": PROSE, "unseen_licence": PROSE * 3, "data": [ECHO]})),
+        ("t.json", lines([{"messages": [ASK, SAY | {"tool_calls": [PROSE], "reasoning_content": PROSE}]}])),
+        ("t.json", lines([ECHO | {"reply": [{"type": "tool_use", "input": PROSE}, {"text": "R"}]}])),
+    ],
+)
+def test_a_title_an_index_and_the_models_own_calls_change_nothing(tmp_path, name, text):
+    assert list(TranscriptFile(saved(tmp_path, name, text))) == [Exchange(**ECHO)]
+
+
 @pytest.mark.parametrize(
     "more",
     [
         {"title": "A night at the lighthouse", "usage": {"tokens": 3}, "id": None},
-        {"Notes": PROSE.upper(), "note_source": PROSE.upper(), "raw": {"content": PROSE.upper()}},
+        {"Reasoning": PROSE.upper(), "unseen_source": PROSE.upper(), "raw": {"content": PROSE.upper()}},
         {"logprobs": str([-0.1] * 20), "agent": "Mozilla/5.0 (X11; Linux x86_64) Gecko/2 " * 3},
         {"framed": f"<|im_start|>user\n{PROSE} Be brief.<|im_end|>"},
         {"preview": PROSE[:-4]},
@@ -201,6 +245,7 @@ def test_labels_notes_and_copies_of_the_turns_change_nothing(tmp_path, more):
         ("p.csv", 'prompt,domain\n"What is a prompt, query, or question?",question\nb,code\n'),
         ("p.csv", "prompt\nWhat is a prompt, query, or question?\nb\n"),
         ("p.csv", 'Question\n\nID,Prompt\n1,"What is a prompt, query, or question?"\n2,b\n'),
+        ("p.csv", 'Prompt, March 2026\n\nprompt,domain\n"What is a prompt, query, or question?",a\nb,a\n'),
         ("p.json", '{"prompts": ["What is a prompt, query, or question?", "b"], "version": 1, "errors": []}'),
         ("p.jsonl", '{"prompt": "What is a prompt, query, or question?", "priority": null}\n{"prompt": "b"}'),
     ],
@@ -208,6 +253,16 @@ def test_labels_notes_and_copies_of_the_turns_change_nothing(tmp_path, more):
 def test_no_row_is_taken_for_the_header(tmp_path, name, text):
     found = [row.prompt for row in PROMPTS.read(saved(tmp_path, name, text))]
     assert found == ["What is a prompt, query, or question?", "b"]
+
+
+@pytest.mark.parametrize("column", [["a", "b"], {"0": "a", "1": "b"}])
+def test_a_column_of_prompts_is_not_taken_for_one(tmp_path, column):
+    with pytest.raises(InputError, match="prompt: a whole column"):
+        list(PROMPTS.read(saved(tmp_path, "p.json", json.dumps({"prompt": column}))))
+
+
+def test_a_prompt_of_messages_is_the_users_first_turn(tmp_path):
+    assert [one.prompt for one in PROMPTS.read(saved(tmp_path, "p.json", lines([{"prompt": SAID}])))] == ["Q"]
 
 
 def test_a_pool_has_one_digest_as_a_column_a_list_or_rows_with_empty_cells(tmp_path):
@@ -235,6 +290,8 @@ def test_a_pool_has_one_digest_as_a_column_a_list_or_rows_with_empty_cells(tmp_p
         ("t.jsonl", '{"prompt": "a", "tags": ["private"]}', ":1: reply: this field is missing"),
         ("t.jsonl", '{"messages": [{"role": "private", "content": ""}]}', "turn 1 has no known role"),
         ("t.jsonl", '{"messages": [{"role": "user", "body": "private"}]}', "turn 1 has no text"),
+        ("t.csv", table([{"prompt": "private", "reply": repr(SAID)}]), "reply: write a list"),
+        pytest.param("t.jsonl", '{"a":' * 10**6 + "1" + "}" * 10**6, ":1: nested too deeply", id="deep"),
         ("t.jsonl", '{"messages": "private"}', "messages: write a list"),
     ],
 )
