@@ -43,7 +43,10 @@ def check(
     methods.require_known(name, methods.FOR_CHECK)
     if _is_transcript(text):
         place = text if isinstance(text, Path) else "text"
-        raise InputError(f"{place}: a transcript, whose prompts must not be scored; use `dyemark audit`")
+        raise InputError(
+            f"{place}: a transcript, whose prompts must not be scored; use `dyemark audit`, "
+            "or give only the reply's text"
+        )
     given = TextFile(text) if isinstance(text, Path) else text
     deque(given, maxlen=0)  # A fault on the last line shows before the slow work starts.
     owners, tried = keys.of_customers(home), home.house_keys(key_ids)
