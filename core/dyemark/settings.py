@@ -9,12 +9,18 @@ from pydantic import AfterValidator, Field, IPvAnyNetwork, ValidationError
 from dyemark.endpoints import Endpoint, Variable
 from dyemark.errors import InputError, first_fault, first_line
 from dyemark.marks import Record
+from dyemark.numerals import Count, Quantity
 from dyemark.policy import HouseLayers, Layer, Policy
 from dyemark.rows import plainly_named
 from dyemark.suspects import Probing, Suspect
 from dyemark.yaml_files import load_yaml
 
 _CHOICES = "customer_keys", "method", "methods", "provider", "scheme", "style"
+_SECTIONS = (
+    *("anchors", "control", "marks", "policy", "probing", "spool", "suspects", "watcher", "works"),
+    *("api_keys", "customer_mark", "domains", "methods", "private_networks", "rules"),
+)
+"""Left empty, these take their defaults. A blank mode, or a rule's blank selector, stays an error."""
 
 
 def _not_litellms(name: str) -> str:
@@ -25,36 +31,36 @@ def _not_litellms(name: str) -> str:
 
 class Spooling(Record):
     folder: str = "spool"
-    max_rows: int = Field(200_000, ge=1)
+    max_rows: Count = Field(200_000, ge=1)
 
 
 class Metrics(Record):
     host: str = "127.0.0.1"
-    port: int = Field(ge=1, le=65535)
+    port: Count = Field(ge=1, le=65535)
 
 
 class Works(Record):
     base: str = "distilbert/distilgpt2"
     encoder: str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
-    encoder_layer: int = Field(9, ge=1)
-    passage_tokens: int = Field(128, ge=128, le=1024)
+    encoder_layer: Count = Field(9, ge=1)
+    passage_tokens: Count = Field(128, ge=128, le=1024)
     prefix_ratio: float = Field(0.1, gt=0, lt=1)
-    passages: int = Field(8, ge=1, le=1000)
-    sample: int = Field(50, ge=1, le=10_000)
-    pairs: int = Field(2000, ge=20, le=100_000)
+    passages: Count = Field(8, ge=1, le=1000)
+    sample: Count = Field(50, ge=1, le=10_000)
+    pairs: Count = Field(2000, ge=20, le=100_000)
 
 
 class Watcher(Record):
-    pulse_minutes: float = Field(360, ge=0)
-    doctor_minutes: float = Field(60, ge=0)
-    lease_seconds: float = Field(60, ge=5)
-    rounds: int = Field(64, ge=1, le=512)
+    pulse_minutes: Quantity = Field(360, ge=0)
+    doctor_minutes: Quantity = Field(60, ge=0)
+    lease_seconds: Quantity = Field(60, ge=5)
+    rounds: Count = Field(64, ge=1, le=512)
 
 
 class Control(Record):
     api_keys: dict[Variable, str] = Field(default_factory=dict)
     private_networks: tuple[IPvAnyNetwork, ...] = ()
-    checks_per_hour: int = Field(20, ge=0)
+    checks_per_hour: Count = Field(20, ge=0)
 
 
 def _distinct(suspects: tuple[Suspect, ...]) -> tuple[Suspect, ...]:
@@ -98,9 +104,10 @@ class Settings(Record):
 def plainly_spelled(value: Any, name: str = "") -> Any:
     """Names, and the words that a field chooses among, read alike in any letter case."""
     if isinstance(value, dict) and name != "api_keys":
-        return {own: plainly_spelled(one, own) for own, one in plainly_named(value.items()).items()}
-    if value is None and name in ("suspects", "rules"):
-        return []
+        fields = plainly_named(value.items()).items()
+        return {
+            own: plainly_spelled(one, own) for own, one in fields if one is not None or own not in _SECTIONS
+        }
     if isinstance(value, list):
         return [plainly_spelled(one, name) for one in value]
     return value.strip().lower() if isinstance(value, str) and name in _CHOICES else value

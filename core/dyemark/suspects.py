@@ -8,6 +8,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from dyemark.endpoints import Url, Variable
 from dyemark.marks import Record
+from dyemark.numerals import UNGROUPED, Count, Quantity
 from dyemark.schedules import Schedule
 
 FALSE_ALARMS, MOST_FALSE_ALARMS = 1e-4, 0.5
@@ -36,10 +37,10 @@ Name = Annotated[str, AfterValidator(_plain)]
 
 
 class Probing(Record):
-    tokens: int = Field(20_000, ge=1, le=10_000_000)
-    reply_tokens: int = Field(256, ge=1, le=32_768)
+    tokens: Count = Field(20_000, ge=1, le=10_000_000)
+    reply_tokens: Count = Field(256, ge=1, le=32_768)
     temperature: float = Field(1.0, ge=0, le=2)
-    concurrency: int = Field(16, ge=1, le=256)
+    concurrency: Count = Field(16, ge=1, le=256)
     method: Literal["residual", "counts"] = "residual"
     pool: str | None = None
     domains: tuple[str, ...] = ()
@@ -68,12 +69,12 @@ class Suspect(Record):
     api_key_file: str | None = None
     schedule: Schedule = "weekly"
     methods: tuple[Method, ...] = Field(("marks", "signatures"), min_length=1)
-    concurrency: int | None = Field(None, ge=1, le=256)
-    calls_per_minute: float | None = Field(None, ge=0.1, allow_inf_nan=False)
-    timeout_seconds: float = Field(300, gt=0, le=3600)
-    reasoning_tokens: int = Field(0, ge=0, le=100_000)
-    monthly_tokens: int = Field(1_000_000, ge=1, le=10**12)
-    monthly_money: Amount | None = None
+    concurrency: Annotated[int | None, UNGROUPED] = Field(None, ge=1, le=256)
+    calls_per_minute: Annotated[float | None, UNGROUPED] = Field(None, ge=0.1, allow_inf_nan=False)
+    timeout_seconds: Quantity = Field(300, gt=0, le=3600)
+    reasoning_tokens: Count = Field(0, ge=0, le=100_000)
+    monthly_tokens: Count = Field(1_000_000, ge=1, le=10**12)
+    monthly_money: Annotated[float | None, UNGROUPED] = Field(None, ge=0, allow_inf_nan=False)
     prices: Prices | None = None
     false_alarms: float = Field(FALSE_ALARMS, ge=1e-12, le=MOST_FALSE_ALARMS)
 

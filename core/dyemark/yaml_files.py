@@ -1,5 +1,6 @@
 """YAML from a user's file, within limits and without surprises."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -7,11 +8,15 @@ import yaml
 
 from dyemark.errors import InputError, first_line
 from dyemark.files import open_text
+from dyemark.numerals import GROUPED
 
 MAX_CHARACTERS = 4_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 500_000
 """With every alias written out."""
+
+_MISREAD = re.compile(rf"{GROUPED.pattern}|[-+]?0[\d_]+|.*:.*")
+"""YAML takes 20.000 for 20, 020000 for octal and 1:30 for 90."""
 
 
 class _Loader(yaml.CSafeLoader):
@@ -23,6 +28,16 @@ class _Loader(yaml.CSafeLoader):
                 raise yaml.MarkedYAMLError(problem=f"{name.value} is set twice", problem_mark=name.start_mark)
             seen.add(str(name.value))
         return super().construct_mapping(node, deep)
+
+    def construct_number(self, node: yaml.ScalarNode) -> Any:
+        """What YAML would misread stays text, for its field to read or refuse."""
+        if _MISREAD.fullmatch(node.value):
+            return node.value
+        return yaml.CSafeLoader.yaml_constructors[node.tag](self, node)
+
+
+for _tag in "int", "float":
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_number)
 
 
 def _require_bounded(text: str) -> None:

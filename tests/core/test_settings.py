@@ -50,6 +50,12 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path):
         ("model: m\nmarks: [{delta: 0}]", "marks.0.delta: Input should be greater than 0"),
         ("model: m\nmarks: [{delta: .nan}]", "marks.0.delta"),
         ("model: m\nmarks: [{delta: 1}, {delta: 2}]", "differ only in delta"),
+        ("model: m\nprobing: {tokens: 20.000}", "probing.tokens: the point may separate thousands"),
+        ("model: m\nspool: {max_rows: 1.000.000}", "spool.max_rows: the point may separate thousands"),
+        ("model: m\nwatcher: {pulse_minutes: 1.440}", "pulse_minutes: the point may separate thousands"),
+        ("model: m\nwatcher: {pulse_minutes: 1:30}", "pulse_minutes: write a plain number"),
+        ("model: m\npolcy:", "polcy: unknown field"),
+        ("model: m\npolicy:\nmode: off", "mode: unknown field"),
         ("model: m\npolicy: {mode: 25}", "policy.mode: write off, shadow, enforce, or a share"),
         ("model: m\npolicy: {mode: 101%}", "policy.mode: write off"),
         ("model: m\npolicy: {mode: }", "policy.mode: write off"),
@@ -68,6 +74,22 @@ def test_a_wrong_setting_is_named_in_one_line(tmp_path, text, message):
     assert message in str(caught.value)
     assert "\n" not in str(caught.value)
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("tokens", ["020000", "20_000", "20000.0", "20000.000"])
+def test_numbers_are_decimal(tmp_path, tokens):
+    settings = load(tmp_path, f"model: m\nprobing: {{tokens: {tokens}}}\nmarks: [{{delta: 1.125}}]")
+    assert (settings.probing.tokens, settings.marks[0].delta) == (20_000, 1.125)
+
+
+def test_an_empty_section_reads_as_its_defaults_which_mark(tmp_path):
+    sections = [f"{name}:\n  # mode: off" for name in Settings.model_fields if not name.startswith("model")]
+    inner = (
+        "policy: {rules: , customer_mark: }\ncontrol: {api_keys: , private_networks: }\nprobing: {domains: }"
+    )
+    for text in *sections, inner:
+        assert (settings := load(tmp_path, f"model: m\n{text}")) == Settings(model="m")
+        assert settings.policy.mode == "enforce"
 
 
 def test_an_engine_is_given_every_steered_layer_whatever_the_mode(tmp_path):

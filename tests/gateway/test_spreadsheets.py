@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from dyemark.errors import InputError
 from dyemark.findings import Finding
 from dyemark.store.findings import acknowledge, add_finding
 from dyemark.store.ledger import Entry, add_entries
+from dyemark_gateway.actions import suspects
 from tests.support import write_rows
 
 HOSTILE = ["=1+1", "+1", "-1", "@SUM(A1)", " =1", "\t=1", "a;=1+1", 'a,"=1', "a\r\n=1", "café"]
@@ -52,6 +54,21 @@ def test_a_table_of_suspects_reads_like_clean_rows(cli, tmp_path):
     first, second = cli.json("suspects", "list")
     assert first.items() >= acme.items()
     assert (second["name"], second["schedule"], second["prices"]) == ("bolt", "weekly", None)
+
+
+def test_a_point_between_thousands_is_never_read_as_a_decimal_one(home, tmp_path):
+    def imported(cells):
+        (table := tmp_path / "rivals.csv").write_text(
+            f"name;model;url;monthly_tokens;monthly_money;input_price;output_price\n"
+            f"a;m;http://127.0.0.1:1/v1;{cells}"
+        )
+        return suspects.add_from(home, table)
+
+    for cells, field in ("500.000;;;", "monthly_tokens"), (";1.500;1;1", "monthly_money"):
+        with pytest.raises(InputError, match=f":2: {field}: the point may separate thousands"):
+            imported(cells)
+    [added] = imported("500000.0;;0.125;1.875")
+    assert (added.monthly_tokens, added.prices.input, added.prices.output) == (500_000, 0.125, 1.875)
 
 
 @pytest.mark.parametrize(
