@@ -13,7 +13,7 @@ from dyemark_detectors.works import archives
 from dyemark_detectors.works.excerpts import cut
 from dyemark_detectors.works.formats import documents, read_text
 from tests.rigs.books import PARAGRAPHS, write_epub
-from tests.support import SMALL_MODEL, public_data
+from tests.support import SMALL_MODEL, public_data, write_rows
 
 WRAPPED = [textwrap.wrap(paragraph, 70) for paragraph in PARAGRAPHS]
 
@@ -113,6 +113,7 @@ def test_prose_is_never_lost_to_an_encoding_a_mentioned_tag_or_a_heading(tmp_pat
         return next(documents(tmp_path / name, ""))
 
     assert read("a.html", "<meta charset=windows-1251><p>Маяк".encode("cp1251")).text == "Маяк"
+    assert read("a.html", "\ufeff<meta charset=windows-1252><p>café".encode()).text == "café"
     assert "not UTF-8" in str(read("a.html", "<p>Маяк".encode("cp1251")))
     assert read("a.md", b"Put a <script> in <main> here.\n\nThen go on.").text.endswith("Then go on.")
     assert (
@@ -120,3 +121,26 @@ def test_prose_is_never_lost_to_an_encoding_a_mentioned_tag_or_a_heading(tmp_pat
         == "Open the box.\nLift it out."
     )
     assert read("a.md", b"One \x1b[32mgreen\x1b[0m\x0cpage.").text == "One green page."
+
+
+@pytest.mark.parametrize(
+    "line", ["“Why?”", "'NO!'", "He said, “go home.”", "“But I—”", "« Pourquoi ? »", "„Wer?“", "「そうだ」"]
+)
+def test_dialogue_ends_a_table_of_contents(tmp_path, line):
+    (path := tmp_path / "a.txt").write_text(f"Contents\n\nI.\n\n“The Raven”\n\n{line}\n\nThe end.")
+    assert read_text(path) == f"{line}\nThe end."
+
+
+def test_a_work_with_text_beside_its_text_is_refused_and_not_cut_short(tmp_path):
+    long = " ".join(PARAGRAPHS)
+    more = [
+        {"chapters": [{"Text": "Chapter one."}]},
+        {"chapters": {"1": long}},
+        {"parts": [{"title": "One", "pages": [long]}]},
+    ]
+    labels = {"authors": [{"name": "A. Keeper"}], "tags": ["sea"], "chapters": 12, "summary": long}
+    rows = [{"title": "T", "text": "Preface."} | one for one in (*more, labels)]
+    *refusals, work = documents(write_rows(tmp_path / "a.jsonl", rows), "a")
+    for refusal, [field] in zip(refusals, more, strict=True):
+        assert isinstance(refusal, InputError) and f"{field}: holds text" in str(refusal)
+    assert work == ("a#T", "Preface.")

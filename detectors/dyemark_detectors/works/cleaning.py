@@ -20,7 +20,11 @@ _BOILERPLATE = re.compile(
     r"|ISBN[- :\d]|(Page )?\d{1,4}( of \d+)?$"
 )
 _CONTENTS = re.compile(r"(?i)(table of )?contents\.?")
-_SENTENCE = regex.compile(r"\p{Ll}\p{Sentence_Terminal}$|[。！？]$")
+_SENTENCE = regex.compile(
+    r"(\p{Ll}\p{Sentence_Terminal}+|[。！？])[\p{Quotation_Mark})]*$"
+    r"|^\p{Quotation_Mark}.*[\p{Sentence_Terminal},…—-] ?\p{Quotation_Mark}$"
+    r"|^「.*」$"  # Japanese speech ends without a full stop.
+)
 _UNSPACED = regex.compile(rf"[{UNSPACED}\u3000-\u303f\uff00-\uffef]")
 CONTROL = re.compile("\x1b\\[[0-9;]*m|[\0-\x08\x0e-\x1f\xad\u200b\ufffe]")
 

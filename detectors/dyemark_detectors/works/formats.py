@@ -1,5 +1,6 @@
 """Reading works from files, each format through its library."""
 
+import codecs
 import re
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -14,7 +15,7 @@ from pydantic import AliasChoices, BaseModel, ConfigDict, Field
 
 from dyemark.errors import InputError, first_line
 from dyemark.files import not_text, open_text, require_file
-from dyemark.rows import Layout, holds_rows
+from dyemark.rows import Fields, Layout, holds_rows
 from dyemark.transcripts import Text
 from dyemark_detectors.works.archives import MAX_BYTES, open_archive, spine
 from dyemark_detectors.works.cleaning import CONTROL, body, unwrap, without_running_heads
@@ -35,6 +36,7 @@ _PAGE_FURNITURE = (
 )
 _PUBLISHERS_PAGES = {"titlepage", "imprint", "colophon", "copyright-page", "toc", "noteref", "pagebreak"}
 _BREAK = "\u2029"
+_LONGEST_LABEL = 200
 
 
 class Document(NamedTuple):
@@ -49,6 +51,24 @@ class _Row(BaseModel):
     name: Text = Field("", validation_alias=AliasChoices("name", "id", "title"))
 
 
+def _holds_prose(value: object, name: str = "") -> bool:
+    if isinstance(value, dict):
+        return any(_holds_prose(one, own) for own, one in value.items())
+    if isinstance(value, list):
+        return any(_holds_prose(one, name) for one in value)
+    return isinstance(value, str) and len(value) > (0 if name.lower() == "text" else _LONGEST_LABEL)
+
+
+def _whole(row: Fields) -> Fields:
+    """Beside a list of parts, `text` could be a preface, a blurb or all of them again."""
+    for name, value in row.items():
+        if name != "text" and (isinstance(value, list) or name == "chapters") and _holds_prose(value):
+            raise ValueError(
+                f"{name[:40]}: holds text that would be left out; move it into `text`, or remove the field"
+            )
+    return row
+
+
 def source(path: Path) -> str:
     with open_text(path) as file:
         if "\0" in (text := file.read()):
@@ -57,10 +77,11 @@ def source(path: Path) -> str:
 
 
 def _markup(markup: str | bytes) -> list[str]:
-    """Bytes are UTF-8, unless they declare another encoding."""
+    """Bytes are UTF-8, unless they declare another encoding and have no byte-order mark."""
     if isinstance(markup, bytes):
         declared = re.search(rb"(?i)<(meta[^>]*charset|\?xml[^>]*encoding) *= *[\"']?([\w-]+)", markup[:2048])
-        markup = markup.decode(declared[2].decode() if declared else "utf-8")
+        marked = markup.startswith(codecs.BOM_UTF8)
+        markup = markup.decode(declared[2].decode() if declared and not marked else "utf-8")
     parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True, huge_tree=True)
     data = CONTROL.sub("", markup).replace("\f", " ").replace("\v", " ").lstrip("\ufeff").encode()
     # XHTML may close these in their opening tag, and HTML would read on for their end.
@@ -166,7 +187,7 @@ def documents(path: Path, name: str) -> Iterator[Document | InputError]:
             yield Document(name, read_text(path))
             return
         number = 0
-        for number, row in enumerate(Layout(_Row).rows_or_errors(path), start=1):
+        for number, row in enumerate(Layout(_Row, _whole).rows_or_errors(path), start=1):
             yield (
                 row
                 if isinstance(row, InputError)
