@@ -7,10 +7,10 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dyemark.extras import for_method, needing
 from dyemark.findings import Finding
 from dyemark.home import Home
 from dyemark.transcripts import EXCHANGES, GivenText
-from dyemark_gateway.actions import texts
 from dyemark_gateway.failures import explaining
 
 if TYPE_CHECKING:
@@ -40,9 +40,11 @@ class Dyemark:
         self, text: str | PathLike[str], *, method: str | None = None, keys: Sequence[str] = ()
     ) -> Finding:
         """Did our model write this, and for whom? A `str` is the text itself, and a `Path` is its file."""
-        return texts.check(
-            self._current(), GivenText(text) if isinstance(text, str) else Path(text), method, _several(keys)
-        )
+        source = GivenText(text) if isinstance(text, str) else Path(text)
+        with needing(for_method(method)):
+            from dyemark_gateway.actions import texts
+
+            return texts.check(self._current(), source, method, _several(keys))
 
     @explaining()
     def audit(
@@ -60,7 +62,10 @@ class Dyemark:
             if isinstance(transcript, str | PathLike)
             else [EXCHANGES.parse(row, f"row {number}") for number, row in enumerate(transcript, start=1)]
         )
-        return texts.audit(self._current(), source, method, _several(keys), decoys, _several(anchors))
+        with needing(for_method(method)):
+            from dyemark_gateway.actions import texts
+
+            return texts.audit(self._current(), source, method, _several(keys), decoys, _several(anchors))
 
     @cached_property
     def _gateway(self) -> LocalGateway:

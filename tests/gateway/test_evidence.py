@@ -62,7 +62,7 @@ def case(tmp_path_factory):
     )
 
 
-def test_a_bundle_verifies_with_no_home_and_only_the_base_install(case, tmp_path):
+def test_a_bundle_verifies_with_no_home_and_only_the_verify_extra(case, tmp_path):
     extras = ("torch", "transformers", "litellm", "stamina", "fastapi", "dbos", "scipy", "sklearn", "lxml")
     program = f"import sys; sys.modules.update(dict.fromkeys({extras})); import dyemark_gateway.__main__"
     options = [part for key in case.keys for part in ("--key", key)]

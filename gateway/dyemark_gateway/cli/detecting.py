@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from dyemark.extras import for_method, needing
 from dyemark.printing import table
 from dyemark_gateway.cli.output import Json, open_home, progress, show
 from dyemark_gateway.describing import describe
@@ -29,9 +30,9 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Did this text come from our model, which passages of it, and for which customer?"""
-    from dyemark_gateway.actions import texts
+    with needing(for_method(method)), progress() as report:
+        from dyemark_gateway.actions import texts
 
-    with progress() as report:
         finding = texts.check(open_home(), file, method, keys or (), report)
     show(finding, as_json, describe(finding))
 
@@ -46,14 +47,15 @@ def audit(
     as_json: Json = False,
 ) -> None:
     """Was the model behind these replies trained on ours?"""
-    from dyemark_gateway.actions import texts
+    with needing(for_method(method)), progress() as report:
+        from dyemark_gateway.actions import texts
 
-    with progress() as report:
         finding = texts.audit(open_home(), file, method, keys or (), decoys, anchors or (), report)
     show(finding, as_json, describe(finding))
 
 
 @app.command()
+@needing("models")
 def fit(
     file: Annotated[Path, typer.Argument(help="By people: prompts with replies, or plain text.")],
     prompts: Annotated[
@@ -77,6 +79,7 @@ def fit(
 
 
 @prompts.command()
+@needing("models")
 def rank(
     file: Annotated[Path, typer.Argument(help="Prompts: .jsonl, .json or .csv.")],
     anchors: Anchors = None,

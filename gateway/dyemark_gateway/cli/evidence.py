@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from dyemark.extras import needing
 from dyemark.printing import table
 from dyemark_gateway.cli.output import Json, open_home, progress, show
 
@@ -37,9 +38,9 @@ def verify(
     as_json: Json = False,
 ) -> None:
     """Recompute a finding from its bundle, offline. The exit status is 1 if a check fails."""
-    from dyemark_gateway.actions import verifications
+    with needing("models" if reference else "verify"), progress() as told:
+        from dyemark_gateway.actions import verifications
 
-    with progress() as told:
         result = verifications.verify(bundle, keys or (), reference, authority, signer, told)
     failed = [one.name for one in result.checks if one.outcome == "failed"]
     if failed:
@@ -56,6 +57,7 @@ def verify(
 
 
 @app.command()
+@needing("watch")
 def mcp(
     admin: Annotated[
         bool, typer.Option("--admin", help="Also add suspects, probe, check and write.")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dyemark.extras import needing
 from dyemark.printing import table
 from dyemark_gateway.cli.output import Json, minute, open_home, progress, show
 from dyemark_gateway.cli.spreadsheets import Csv, show_csv
@@ -80,6 +81,7 @@ def up(port: Port = None, control_port: Port = None, as_json: Json = False) -> N
 
 
 @app.command()
+@needing("models")
 def serve(
     model: Annotated[str, typer.Argument(help="A Hugging Face name or a folder.")],
     port: Port = None,
@@ -109,6 +111,7 @@ def _endpoint(url: str | None, api_key_env: str | None) -> Endpoint | None:
 
 
 @app.command()
+@needing("models")
 def calibrate(
     kl: Annotated[float, typer.Option(help="The budget, in nats a token.")] = 0.05,
     scheme: Schemes = None,

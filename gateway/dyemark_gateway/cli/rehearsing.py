@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from dyemark.extras import needing
 from dyemark.printing import chance, table
 from dyemark_gateway.cli.output import Json, open_home, progress, show
 
@@ -16,6 +17,7 @@ app = typer.Typer()
 
 
 @app.command()
+@needing("watch", "models")
 def drill(
     harvest: Annotated[
         list[int] | None, typer.Option(help="Tokens stolen; give several.  [default: 5000, 20000, 80000]")
@@ -50,6 +52,7 @@ def drill(
 
 
 @app.command()
+@needing("models")
 def quality(
     file: Annotated[Path, typer.Argument(help="Rows with `prompt`, and maybe `answer` and `expect`.")],
     max_tokens: Annotated[int, typer.Option(min=1, max=32_768, help="Of each reply.")] = 256,

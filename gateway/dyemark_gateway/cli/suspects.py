@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from dyemark.extras import needing
 from dyemark.printing import table
 from dyemark_gateway.cli.marking import KeyVariable
 from dyemark_gateway.cli.output import Json, minute, open_home, show
@@ -17,6 +18,7 @@ def _text(help: str, *names: str) -> object:
 
 
 @app.command()
+@needing("watch")
 def add(
     name: str,
     model: Annotated[str, _text("The endpoint's name for it; without --url, provider/model.")],

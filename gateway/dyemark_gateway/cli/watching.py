@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from dyemark.extras import needing
 from dyemark_gateway.cli.detecting import DEFAULT, EXACT, Anchors
 from dyemark_gateway.cli.marking import Port
 from dyemark_gateway.cli.output import Json, open_home, progress, show
@@ -16,6 +17,7 @@ app = typer.Typer()
 
 
 @app.command()
+@needing("watch")
 def probe(
     name: str,
     method: Annotated[
@@ -61,6 +63,7 @@ def probe(
 
 
 @app.command()
+@needing("watch")
 def trace(
     name: str,
     tokens: Annotated[int | None, typer.Option(help="How many tokens of replies to collect.")] = None,
@@ -78,6 +81,7 @@ def trace(
 
 
 @app.command()
+@needing("watch")
 def watch(
     port: Port = None,
     host: Annotated[str, typer.Option(help="Beyond loopback, /metrics takes a token too.")] = "127.0.0.1",

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from dyemark.extras import needing
 from dyemark.printing import table
 from dyemark_gateway.cli.output import Json, open_home, progress, show
 
@@ -14,6 +15,7 @@ Names = Annotated[list[str], typer.Argument(help="IDs or names.")]
 
 
 @app.command()
+@needing("works")
 def add(
     paths: Annotated[
         list[Path], typer.Argument(help="Files or folders: txt, md, html, epub, docx, pdf, jsonl, json, csv.")
@@ -70,6 +72,7 @@ def publish(names: Names, as_json: Json = False) -> None:
 
 
 @app.command()
+@needing("works")
 def seal(
     paths: Annotated[list[Path], typer.Argument(help="Manuscripts or folders: txt, md, html, epub, docx.")],
     canaries: Annotated[int, typer.Option(min=0, max=10_000, help="Also propose so many made-up facts.")] = 0,
