@@ -291,7 +291,6 @@ def test_a_pool_has_one_digest_as_a_column_a_list_or_rows_with_empty_cells(tmp_p
         ("t.jsonl", '{"messages": [{"role": "private", "content": ""}]}', "turn 1 has no known role"),
         ("t.jsonl", '{"messages": [{"role": "user", "body": "private"}]}', "turn 1 has no text"),
         ("t.csv", table([{"prompt": "private", "reply": repr(SAID)}]), "reply: write a list"),
-        pytest.param("t.jsonl", '{"a":' * 10**6 + "1" + "}" * 10**6, ":1: nested too deeply", id="deep"),
         ("t.jsonl", '{"messages": "private"}', "messages: write a list"),
     ],
 )

@@ -33,7 +33,7 @@ def test_rows_may_have_blank_lines_other_fields_nulls_numbers_and_cut_emoji(tmp_
         (TextFile, "text".encode("utf-16-le"), "not UTF-8"),
         (TranscriptFile, b'{"prompt": "a", "reply": "b"}\n{"prompt": "private', ":2: not a JSON object"),
         (TranscriptFile, b'["private"]', ":1: item 1: not a JSON object"),
-        (TranscriptFile, b"[" * 100_000, ":1: not a JSON object"),
+        (TranscriptFile, b"[" * 100_000, ":1: nested too deeply"),
         (TranscriptFile, b'{"prompt": "private"}', ":1: reply: this field is missing"),
         (
             TranscriptFile,

@@ -228,7 +228,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" f
         ("t.csv", 'prompt,reply\na,"', "never closed\n", 2_000_000, "a quote is not closed"),
         ("t.json", "[", "[],\n", 17_000_000, "one JSON document ends at"),
         ("t.json", "[", "[],\n", 15_000_000, "more than 4,000,000 values"),
-        ("t.json", "", '{"a":', 1_000_000, "not a JSON object"),
+        ("t.json", "", '{"a":', 1_000_000, "nested too deeply"),
     ],
     ids=range(8),
 )
