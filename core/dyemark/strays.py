@@ -53,7 +53,7 @@ def _is_stray(text: str, prompt: str, reply: str) -> bool:
     if (words := _words(text := _PREAMBLE.sub("", text))) < _PROSE_WORDS or text in prompt:
         return False
     prompt = _PREAMBLE.sub("", prompt)
-    if not all(part in text for part in nlargest(_PARAGRAPHS, prompt.split("\n\n"), key=len)):
+    if not prompt or not all(part in text for part in nlargest(_PARAGRAPHS, prompt.split("\n\n"), key=len)):
         return True
     return words - _words(prompt) - _is_turn(reply, text, prompt) * _words(reply) >= _PROSE_WORDS
 

@@ -164,6 +164,7 @@ def test_a_reply_that_echoes_an_unknown_field_whole_is_refused_too(tmp_path, sou
 @pytest.mark.parametrize(
     ("prompt", "source"),
     [
+        ("", f"Answer: {PROSE}"),
         ("Repeat this answer:", f"Repeat this answer: {PROSE}"),
         ("Quote the source.", f"Quote the source. On remodelling: {PROSE}"),
         (f"{ALPACA} Quote it.", f"{ALPACA} Quote it. {PROSE}"),
