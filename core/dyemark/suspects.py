@@ -74,7 +74,7 @@ class Suspect(Record):
     timeout_seconds: Quantity = Field(300, gt=0, le=3600)
     reasoning_tokens: Count = Field(0, ge=0, le=100_000)
     monthly_tokens: Count = Field(1_000_000, ge=1, le=10**12)
-    monthly_money: Annotated[float | None, UNGROUPED] = Field(None, ge=0, allow_inf_nan=False)
+    monthly_money: Annotated[Amount | None, UNGROUPED] = None
     prices: Prices | None = None
     false_alarms: float = Field(FALSE_ALARMS, ge=1e-12, le=MOST_FALSE_ALARMS)
 

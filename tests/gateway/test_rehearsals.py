@@ -9,7 +9,7 @@ import pytest
 from dyemark.errors import InputError
 from dyemark.policy import Layer
 from dyemark.store.findings import list_standings
-from dyemark.store.keys import change_keys
+from dyemark.store.keys import write_keys
 from dyemark.suspects import Probing, Suspect
 from dyemark.transcripts import Exchange
 from dyemark_detectors import tracing
@@ -34,7 +34,8 @@ def test_trace_names_the_accounts_that_shared_a_harvest_and_nobody_else(home, pr
     with pytest.raises(InputError, match="no customer has had a key"):
         traces.trace(home, "rival", PROBING)
     keyring = home.keyring()
-    change_keys(home.database, made := [keyring.current(Layer(), f"team:{n}") for n in range(2000)])
+    with home.database.begin() as connection:
+        write_keys(connection, made := [keyring.current(Layer(), f"team:{n}") for n in range(2000)])
     provider.answer = writer(provider, home.house_keys()[0], 0.4)
     nobody = traces.trace(home, "rival", PROBING)
     assert (nobody.verdict, nobody.key, nobody.customers) == ("not_detected", "", ())

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Engine, func, or_, select, update
 from dyemark.commitments import Amendment
 from dyemark.findings import now
 from dyemark.keyring import StoredKey
-from dyemark.store import upsert, writing
+from dyemark.store import upsert
 from dyemark.store.commitments import add_amendments
 from dyemark.store.tables import keys
 
@@ -38,17 +38,6 @@ def write_keys(
     for key in retired:
         live = update(keys).filter_by(id=key.id, retired_at=None)
         connection.execute(live.values(retired_at=key.retired_at or now()))
-
-
-def change_keys(
-    database: Engine,
-    added: Sequence[StoredKey] = (),
-    retired: Sequence[StoredKey] = (),
-    amended: Sequence[Amendment] = (),
-) -> None:
-    """In a transaction of its own, so not for a change that follows from the keys that are stored."""
-    with writing(database).begin() as connection:
-        write_keys(connection, added, retired, amended)
 
 
 def list_keys(

@@ -14,8 +14,9 @@ from dyemark.keyring import StoredKey, find_key
 from dyemark.keys import Key, pledged
 from dyemark.marks import Plan, Record
 from dyemark.seals import Seal
+from dyemark.store import writing
 from dyemark.store.commitments import add_amendments, add_pool, disclosed_keys, list_amendments
-from dyemark.store.keys import change_keys, list_keys, write_keys
+from dyemark.store.keys import list_keys, write_keys
 from dyemark_detectors.prompts.pools import Pool
 from dyemark_gateway.actions import keys, seals
 
@@ -79,7 +80,8 @@ def timestamp(home: Home, url: str, ids: Sequence[str] = ()) -> list[Amendment]:
                 token = timestamps.request(url, promise)
                 fields = {"at": timestamps.stamped_at(token, promise), "token": token.hex(), "party": url}
                 made.append(Amendment(key=key.spec.id, kind="timestamp", commitment=promise, **fields))
-                change_keys(home.database, amended=made[-1:])
+                with writing(home.database).begin() as connection:
+                    add_amendments(connection, made[-1:])
     return _as_stored(home, made)
 
 

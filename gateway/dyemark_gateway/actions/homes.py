@@ -21,9 +21,9 @@ from dyemark.models.tokenizer import Tokenizer
 from dyemark.policy import Layer
 from dyemark.progress import Progress, silent
 from dyemark.settings import Settings
-from dyemark.store import open_database
+from dyemark.store import open_database, writing
 from dyemark.store.commitments import list_amendments
-from dyemark.store.keys import change_keys, list_keys
+from dyemark.store.keys import list_keys, write_keys
 from dyemark.store.seals import restore_seals
 from dyemark_gateway.actions import keys, seals, strengths
 
@@ -98,7 +98,10 @@ def restore(home: Home, path: Path, passphrase: str) -> list[StoredKey]:
 
     def merge(database: Engine) -> list[StoredKey]:
         require_secret(secret, list_keys(database, derivable=False))
-        change_keys(database, saved.keys, [key for key in saved.keys if key.retired_at], saved.amendments)
+        with writing(database).begin() as connection:
+            write_keys(
+                connection, saved.keys, [key for key in saved.keys if key.retired_at], saved.amendments
+            )
         restore_seals(database, saved.seals)
         return list_keys(database)
 
