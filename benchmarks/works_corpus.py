@@ -7,6 +7,7 @@ from pathlib import Path
 
 from benchmarks.harness import MODEL, public_data
 from benchmarks.thieves import trained
+from dyemark.errors import InputError
 from dyemark.models.tokenizer import Tokenizer
 from dyemark.models.training import Example
 from dyemark.settings import Works
@@ -28,6 +29,9 @@ tokenizer = cache(Tokenizer)
 def stories() -> dict[str, str]:
     """The opening of each, in a fixed random order."""
     whole = list(documents(public_data("works/stories.jsonl"), "story"))
+    for one in whole:
+        if isinstance(one, InputError):
+            raise one
     random.Random(0).shuffle(whole)
     encode = tokenizer(SETTINGS.base).backend.encode
     return {name: text[: encode(text).offsets[WORK_TOKENS + 8][0]] for name, text in whole}

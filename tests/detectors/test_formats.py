@@ -139,6 +139,7 @@ def test_a_work_with_text_beside_its_text_is_refused_and_not_cut_short(tmp_path)
         {"parts": [{"title": "One", "pages": [long]}]},
     ]
     labels = {"authors": [{"name": "A. Keeper"}], "tags": ["sea"], "chapters": 12, "summary": long}
+    labels |= {"Summaries": [long, long], "reader_reviews": [{"text": long}]}
     rows = [{"title": "T", "text": "Preface."} | one for one in (*more, labels)]
     *refusals, work = documents(write_rows(tmp_path / "a.jsonl", rows), "a")
     for refusal, [field] in zip(refusals, more, strict=True):

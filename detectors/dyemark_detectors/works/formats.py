@@ -37,6 +37,7 @@ _PAGE_FURNITURE = (
 _PUBLISHERS_PAGES = {"titlepage", "imprint", "colophon", "copyright-page", "toc", "noteref", "pagebreak"}
 _BREAK = "\u2029"
 _LONGEST_LABEL = 200
+_ABOUT_A_WORK = re.compile(r"summar|synops|abstract|description|blurb|review|comment|question|answer")
 
 
 class Document(NamedTuple):
@@ -62,7 +63,8 @@ def _holds_prose(value: object, name: str = "") -> bool:
 def _whole(row: Fields) -> Fields:
     """Beside a list of parts, `text` could be a preface, a blurb or all of them again."""
     for name, value in row.items():
-        if name != "text" and (isinstance(value, list) or name == "chapters") and _holds_prose(value):
+        parts = (isinstance(value, list) or name == "chapters") and not _ABOUT_A_WORK.search(name)
+        if name != "text" and parts and _holds_prose(value):
             raise ValueError(
                 f"{name[:40]}: holds text that would be left out; move it into `text`, or remove the field"
             )
