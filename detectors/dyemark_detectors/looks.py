@@ -71,6 +71,7 @@ def collect(
     goal, most = (probing.tokens, probing.reply_tokens) if count else (len(prompts), 1)
     flying: dict[Future[Reply], int] = {}
     settled = ahead = amount = misses = 0
+    received = sum(sizes.values())
     try:
         while True:
             while settled in sizes and amount < goal and misses < GIVE_UP_AFTER:
@@ -84,7 +85,7 @@ def collect(
             while (
                 going
                 and len(flying) < probing.concurrency
-                and (ahead == settled or sum(sizes.values()) + len(flying) * most < goal)
+                and (ahead == settled or received + len(flying) * most < goal)
                 and ahead < min(len(prompts), settled + 4 * probing.concurrency)
             ):
                 if ahead not in sizes:
@@ -104,6 +105,7 @@ def collect(
                 position = flying.pop(future)
                 line.keep(position, future.result())
                 sizes[position] = _size(line.replies[position], count)
+                received += sizes[position]
     finally:
         for future in flying:
             future.cancel()

@@ -16,6 +16,8 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 SECRET_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 
 _PLAIN_HEADERS = ("host", "accept", "content-type", "content-length", "user-agent", "anthropic-version")
+_UNPRICED = {"x-litellm-response-cost": "0"}
+"""We price calls ourselves. LiteLLM would spend a fifth of each looking for an unlisted model's price."""
 _TRANSLATED = ipaddress.ip_network("64:ff9b::/96")
 
 
@@ -110,7 +112,7 @@ class Wire(httpx.AsyncBaseTransport):
         finally:
             await response.aclose()
         kind = {"content-type": response.headers.get("content-type", "application/json")}
-        return httpx.Response(response.status_code, headers=kind, content=bytes(call.body))
+        return httpx.Response(response.status_code, headers=kind | _UNPRICED, content=bytes(call.body))
 
 
 async def _pinned(url: httpx.URL, call: Call, fence: Fence) -> httpx.URL:
