@@ -6,12 +6,14 @@
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import at_most, print_table, report, resumable, side_by_side
-from benchmarks.interfaces_callers import CALLERS
-from benchmarks.interfaces_features import GROUPS
+from benchmarks.interfaces_callers import CALLERS, Caller
+from benchmarks.interfaces_features import GROUPS, Feature
 from tests.rigs.third_party import third_party
 from tests.support import DYEMARK
 
@@ -20,20 +22,37 @@ _SOURCES = "core", "detectors", "gateway", "middleware", "benchmarks"
 _EMPTY = "import typer\napp = typer.Typer({})\napp.command()(lambda: None)\napp()"
 
 
-def measure(group: str, scale: int) -> dict[str, tuple[float, float]]:
-    """The best time of each call, which leaves out a server's first loading; and its highest peak."""
+def measure(group: str) -> dict[str, list[tuple[float, float]]]:
+    """For each call at each scale: its best time, which leaves out a server's first loading; and its peak.
+
+    The scales take turns, so that a slow spell of the machine hits both.
+    """
     found = {}
-    with tempfile.TemporaryDirectory() as folder, third_party() as provider:
-        features = list(GROUPS[group](Path(folder), provider, scale))
-        for interface, opening in CALLERS.items():
-            if own := [feature for feature in features if interface in feature.calls]:
-                with opening(Path(folder)) as call:
-                    for feature in own:
-                        given = feature.calls[interface]
-                        given = given if isinstance(given, tuple) else (given,)
-                        seconds, peaks = zip(*(call(*given) for _ in range(feature.rounds)), strict=True)
-                        found[f"{feature.name}|{interface}"] = min(seconds), max(peaks)
-    return {name: found[name] for one in features for way in one.calls for name in [f"{one.name}|{way}"]}
+    with ExitStack() as homes:
+        folders = [Path(homes.enter_context(tempfile.TemporaryDirectory())) for _ in SCALES]
+        filled = (
+            GROUPS[group](folder, homes.enter_context(third_party()), scale)
+            for folder, scale in zip(folders, SCALES, strict=True)
+        )
+        pairs = list(zip(*filled, strict=True))
+        for way, opening in CALLERS.items():
+            if own := [pair for pair in pairs if way in pair[0].calls]:
+                with ExitStack() as servers:
+                    callers = [servers.enter_context(opening(folder)) for folder in folders]
+                    found |= {f"{pair[0].name}|{way}": _in_turns(pair, way, callers) for pair in own}
+    return {name: found[name] for one, _ in pairs for way in one.calls for name in [f"{one.name}|{way}"]}
+
+
+def _in_turns(pair: Sequence[Feature], way: str, callers: Sequence[Caller]) -> list[tuple[float, float]]:
+    given = [call if isinstance(call := one.calls[way], tuple) else (call,) for one in pair]
+    rounds = [
+        [call(*arguments) for call, arguments in zip(callers, given, strict=True)]
+        for _ in range(pair[0].rounds)
+    ]
+    return [
+        (min(seconds for seconds, _ in calls), max(peak for _, peak in calls))
+        for calls in zip(*rounds, strict=True)
+    ]
 
 
 def start_up() -> dict[str, float]:
@@ -49,12 +68,8 @@ def start_up() -> dict[str, float]:
 def main() -> None:
     rows, growth = [], {}
     for group in sys.argv[1:] or GROUPS:
-        small, large = (
-            resumable("interfaces", f"{group}-{scale}", _SOURCES, partial(measure, group, scale))
-            for scale in SCALES
-        )
-        for name, (seconds, peak) in small.items():
-            longer, higher = large[name]
+        measured = resumable("interfaces", group, _SOURCES, partial(measure, group))
+        for name, ((seconds, peak), (longer, higher)) in measured.items():
             growth[name] = max(longer / seconds, higher / peak)
             figures = f"{seconds:.3g}", f"{longer:.3g}", round(peak), round(higher), f"{growth[name]:.1f}"
             rows.append((*name.split("|"), *figures))

@@ -106,7 +106,8 @@ def mcp(home: Path) -> Iterator[Caller]:
             answer = portal.call(client.call_tool, tool, arguments or {})
             assert not answer.is_error, answer.content
 
-        [process] = (one for one in psutil.Process().children() if "--admin" in one.cmdline())
+        servers = (one for one in psutil.Process().children() if "--admin" in one.cmdline())
+        [process] = (one for one in servers if one.environ()["DYEMARK_HOME"] == str(home))
         yield _metered(call, process.pid)
 
 
