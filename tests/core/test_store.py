@@ -1,3 +1,4 @@
+import gc
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -15,7 +16,9 @@ from dyemark.store.looks import start_look
 from dyemark.store.rounds import start_round
 from dyemark.store.suspects import add_suspects, list_suspects, set_state
 from dyemark.store.tables import metadata
+from dyemark.store.works import add_work, owners
 from dyemark.suspects import Probing, Suspect
+from dyemark.works import Work
 from dyemark_detectors.watcher.agenda import draft, due
 from tests.support import at_once
 
@@ -138,3 +141,14 @@ def test_an_alert_lasts_until_it_is_acknowledged_and_a_repeat_is_no_news(databas
     set_state(database, "rival", "removed")
     add_suspects(database, [Suspect(name="rival", model="another")])
     assert find("detected") == alerting()
+
+
+def test_a_hash_stays_with_its_first_work_and_a_search_leaves_no_cycles(database):
+    hashes = [-(2**63), 2**63 - 1, 7, 8]
+    with database.begin() as connection:
+        for name, sketch in ("first", hashes[:2]), ("second", hashes[1:3]):
+            add_work(connection, Work(id=name, name=name, tokens=200), "text", sketch)
+        assert owners(connection, hashes) == {"first": 2, "second": 1}
+        gc.collect()
+        assert owners(connection, hashes[2:]) == {"second": 1}
+        assert gc.collect() == 0

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
 
-from sqlalchemy import Connection, Engine, delete, insert, select, update
+from sqlalchemy import Connection, Engine, bindparam, delete, insert, select, update
 
 from dyemark.findings import now
 from dyemark.store import upsert
 from dyemark.store.tables import seals, sketches, texts, works
 from dyemark.works import Work
+
+# Built once: each `in_` leaves its list in a cycle, and a large import would pile those up.
+_OWNERS = select(works.c.name).join(sketches).where(sketches.c.hash.in_(bindparam("hashes")))
 
 
 def owners(connection: Connection, sketch: Sequence[int]) -> Counter[str]:
@@ -17,7 +20,7 @@ def owners(connection: Connection, sketch: Sequence[int]) -> Counter[str]:
     found: Counter[str] = Counter()
     hashes = iter(sketch)
     while some := list(islice(hashes, 5000)):
-        found.update(connection.scalars(select(works.c.name).join(sketches).where(sketches.c.hash.in_(some))))
+        found.update(connection.scalars(_OWNERS, {"hashes": some}))
     return found
 
 
