@@ -122,7 +122,7 @@ def _ask(model: CausalModel, prefixes: list[str]) -> list[Reply]:
 
 
 def _sealed(folder: Path, names: list[str], decoys: int = 0) -> dict[str, Any]:
-    own = {name: works_light.sealed_story(name) for name in names}
+    own = {one.key.spec.id: one for one in map(works_light.sealed_story, names)}
     questions = leanings.questions({name: one.twins for name, one in own.items()}, SETTINGS.pairs)
     replies, keys = (
         _ask(CausalModel(str(folder)), [one.prefix for one in questions]),
