@@ -1,6 +1,7 @@
 """Prose beside a transcript's turns. If the model saw it, an echo would count against the model."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from heapq import nlargest
 from typing import Any
@@ -50,12 +51,13 @@ def _doubt(name: str) -> ValueError:
 
 def _is_stray(text: str, prompt: str, reply: str) -> bool:
     """A copy of the prompt is harmless. What looks like a copy of the reply may be what the reply echoes."""
-    if (words := _words(text := _PREAMBLE.sub("", text))) < _PROSE_WORDS or text in prompt:
+    if _words(text := _PREAMBLE.sub("", text)) < _PROSE_WORDS or text in prompt:
         return False
     prompt = _PREAMBLE.sub("", prompt)
     if not prompt or not all(part in text for part in nlargest(_PARAGRAPHS, prompt.split("\n\n"), key=len)):
         return True
-    return words - _words(prompt) - _is_turn(reply, text, prompt) * _words(reply) >= _PROSE_WORDS
+    known = f"{prompt}\n{reply}" if _is_turn(reply, text, prompt) else prompt
+    return (Counter(_WORD.findall(text)) - Counter(_WORD.findall(known))).total() >= _PROSE_WORDS
 
 
 def _is_turn(reply: str, text: str, prompt: str) -> bool:

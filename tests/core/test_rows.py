@@ -240,6 +240,18 @@ def test_labels_notes_and_copies_of_the_turns_change_nothing(tmp_path, more):
     assert (one.prompt, one.reply) == (f"{PROSE}\n\nBe brief.", AYE)
 
 
+def test_a_partial_copy_of_a_long_prompt_hides_no_other_prose(tmp_path):
+    long, short = [f"{PROSE} {number}" for number in range(20)], ["and so on"] * 30
+
+    def read(*copied):
+        row = {"prompt": "\n\n".join(long + short), "reply": AYE, "rendered": "\n\n".join(["User:", *copied])}
+        return list(TranscriptFile(saved(tmp_path, "t.jsonl", lines([row]))))
+
+    assert len(read(*long, *short)) == 1
+    with pytest.raises(InputError, match="rendered: did the model see"):
+        read(*long, "marked words " * 10)
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [
