@@ -182,6 +182,7 @@ class Client:
             wire.current.set(call)
             send = litellm.acompletion if self.suspect.style == "chat" else litellm.atext_completion
             try:
+                await call.turn.take()
                 async with asyncio.timeout(self.suspect.timeout_seconds):
                     response = await send(**self._request, **options)
                 if providers.error_status(call) is None:
@@ -193,6 +194,8 @@ class Client:
                 if not (rejected := providers.rejected_option(call, options)):
                     raise _Failed(self._passing(call)) from error
                 self._rejected.add(rejected)
+            finally:
+                call.turn.give_up()
 
     def _options(self, prompt: str, probing: Probing, logprobs: bool) -> dict[str, Any]:
         chat = self.suspect.style == "chat"

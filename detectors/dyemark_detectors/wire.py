@@ -38,6 +38,24 @@ class Fence:
         return public or any(address in network for network in self.private_networks)
 
 
+class Turn:
+    """Calls pass through LiteLLM one at a time, and leave it to others while they are on the network.
+
+    If they shared the loop, calls that once came together would all end late, and come together for ever.
+    """
+
+    _lock = asyncio.Lock()
+    _held = False
+
+    async def take(self) -> None:
+        self._held = await self._lock.acquire()
+
+    def give_up(self) -> None:
+        if self._held:
+            self._held = False
+            self._lock.release()
+
+
 @dataclass
 class Call:
     """What passed on the wire, whatever LiteLLM then makes of it."""
@@ -53,6 +71,7 @@ class Call:
     body: bytearray = field(default_factory=bytearray)
     fault: str | None = None
     """Why we broke it off."""
+    turn: Turn = field(default_factory=Turn)
 
     def refuse(self, fault: str) -> httpx.RequestError:
         self.fault = fault
@@ -74,6 +93,7 @@ class Wire(httpx.AsyncBaseTransport):
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         call = current.get()
+        call.turn.give_up()
         call.sent = request.headers
         # Libraries add headers from the environment, which are not meant for a suspect.
         headers = {
@@ -111,6 +131,7 @@ class Wire(httpx.AsyncBaseTransport):
                     raise call.refuse(f"its reply passed the limit of {MAX_REPLY_BYTES >> 20} MB")
         finally:
             await response.aclose()
+        await call.turn.take()
         kind = {"content-type": response.headers.get("content-type", "application/json")}
         return httpx.Response(response.status_code, headers=kind | _UNPRICED, content=bytes(call.body))
 

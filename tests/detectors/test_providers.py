@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import threading
 import time
 from datetime import timedelta
 from email.utils import format_datetime
@@ -16,6 +17,7 @@ from dyemark_detectors import client
 from dyemark_detectors.client import Client
 from dyemark_detectors.wire import Fence
 from tests.rigs.third_party import third_party
+from tests.support import eventually
 
 PROBING = Probing(reply_tokens=30)
 KEY = "the-suspects-own-key"
@@ -166,6 +168,26 @@ def test_no_redirect_is_followed_and_no_reply_is_endless(provider, ask, fields):
 def test_a_reply_that_trickles_for_ever_times_out(ask):
     reply = ask((200, (time.sleep(0.05) or b"\n" for _ in itertools.count())), timeout_seconds=0.5)
     assert (reply.outcome, "did not answer in 0.5 s" in reply.fault) == ("failed", True)
+
+
+@pytest.mark.parametrize("route", [{}, {"provider": "openai"}])
+def test_a_suspect_that_hangs_or_makes_us_wait_holds_up_no_other(ask, route):
+    released = threading.Event()
+    answers = {
+        "hangs": lambda: released.wait(60) and (500, {}),
+        "delays": lambda: (429, {}, {"retry-after": "600"}),
+    }
+    with third_party() as other:
+        other.answer = lambda body: answers[body["model"]]()
+        stuck = [
+            Client(Suspect(name=name, model=name, url=other.url, **route)).ask("Hi", PROBING)
+            for name in answers
+        ]
+        assert eventually(lambda: len(other.requests) == 2)
+        assert ask(other.completion("Yes.")).text == "Yes."
+        assert all(one.cancel() for one in stuck)
+        assert ask(other.completion("Still.")).text == "Still."
+        released.set()
 
 
 def test_logprobs_are_read_in_both_styles_and_dropped_where_they_are_rejected(provider, ask):

@@ -33,7 +33,7 @@ _OPENINGS = {
     "retry": "Its last round failed, and it answers again",
     "request": "A round was asked for",
 }
-_steering = threading.RLock()
+_weighing = threading.RLock()
 
 
 def request(home: Home, name: str) -> Round:
@@ -106,8 +106,10 @@ def _marks(home: Home, visit: Visit, share: float) -> Finding | None:
     if not keys:
         raise InputError(f"this home has no key for {' or '.join(wanted)}; change the suspect's methods")
     # Hooks on our one model would mix two threads' gradients, or add one's to another's reading.
-    turn = _steering if any(key.spec.steers for key in house) else nullcontext()
-    reference = Remembering(engines.reference(home), turn) if round.probing.method == "residual" else None
+    # Counting waits for nothing, so rounds that shared the processor would only all end late.
+    counting = round.probing.method != "residual"
+    turn = _weighing if counting or any(key.spec.steers for key in house) else nullcontext()
+    reference = None if counting else Remembering(engines.reference(home), turn)
     method, keys = methods.for_marks(home, None, keys, round.probing, reference=reference)
     assert isinstance(method, Weigher)
     with turn:
