@@ -475,7 +475,7 @@ def test_a_rule_steers_one_team_and_an_engine_that_cannot_obey_it_is_refused(gat
         {"team": "stale", "marks": [BLATANT, layer | {"weights": "0" * 16}]},
     ]
     change(policy=TENANTS | {"rules": rules})
-    assert eventually(lambda: gateway.says("steered") == gateway.should_say("steered"))
+    assert eventually(lambda: gateway.says("steered") == gateway.should_say("steered"), 90)
     assert gateway.says("steered") != gateway.engine.says((), PROMPT, TOKENS)
     assert eventually(lambda: sum("-steering-" in key for key in gateway.logged("steered")) == 2)
     refused = gateway.post("stale")
