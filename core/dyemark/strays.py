@@ -51,13 +51,14 @@ def _doubt(name: str) -> ValueError:
 
 def _is_stray(text: str, prompt: str, reply: str) -> bool:
     """A copy of the prompt is harmless. What looks like a copy of the reply may be what the reply echoes."""
-    if _words(text := _PREAMBLE.sub("", text)) < _PROSE_WORDS or text in prompt:
+    words = _WORD.findall(text := _PREAMBLE.sub("", text))
+    if len(words) < _PROSE_WORDS or text in prompt:
         return False
     prompt = _PREAMBLE.sub("", prompt)
     if not prompt or not all(part in text for part in nlargest(_PARAGRAPHS, prompt.split("\n\n"), key=len)):
         return True
     known = f"{prompt}\n{reply}" if _is_turn(reply, text, prompt) else prompt
-    return (Counter(_WORD.findall(text)) - Counter(_WORD.findall(known))).total() >= _PROSE_WORDS
+    return (Counter(words) - Counter(_WORD.findall(known))).total() >= _PROSE_WORDS
 
 
 def _is_turn(reply: str, text: str, prompt: str) -> bool:
