@@ -137,6 +137,7 @@ def test_a_work_with_text_beside_its_text_is_refused_and_not_cut_short(tmp_path)
         {"chapters": [{"Text": "Chapter one."}]},
         {"chapters": {"1": long}},
         {"parts": [{"title": "One", "pages": [long]}]},
+        *({name: [long]} for name in ("preview", "preview_chapters", "reviewed_parts", "answer_pages")),
     ]
     labels = {"authors": [{"name": "A. Keeper"}], "tags": ["sea"], "chapters": 12, "summary": long}
     labels |= {"Summaries": [long, long], "reader_reviews": [{"text": long}]}

@@ -37,7 +37,10 @@ _PAGE_FURNITURE = (
 _PUBLISHERS_PAGES = {"titlepage", "imprint", "colophon", "copyright-page", "toc", "noteref", "pagebreak"}
 _BREAK = "\u2029"
 _LONGEST_LABEL = 200
-_ABOUT_A_WORK = re.compile(r"summar|synops|abstract|description|blurb|review|comment|question|answer")
+_ABOUT_A_WORK = re.compile(
+    r"(?<![a-z])(summar(y|ies)|synops[ei]s|(abstract|description|blurb|review|comment|question|answer)s?)$"
+)
+"""The last word of a field's name says what it holds: `reviewed_chapters` are chapters."""
 
 
 class Document(NamedTuple):
