@@ -3,13 +3,21 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from sqlalchemy import Connection, Engine, func, insert, select
+from sqlalchemy import Engine, bindparam, func, insert, select
 
 from dyemark.rounds import Look, Round
 from dyemark.store import upsert, writing
 from dyemark.store.rounds import ROUNDING
 from dyemark.store.tables import looks, replies, rounds, spending
 from dyemark.transcripts import Reply
+
+_SPENT_IF_CURRENT = (
+    select(spending.c.tokens, spending.c.money)
+    .select_from(rounds)
+    .filter_by(id=bindparam("id"), attempt=bindparam("attempt"), finished_at=None)
+    .outerjoin(spending, (spending.c.suspect == rounds.c.suspect) & (spending.c.month == bindparam("month")))
+)
+"""It runs after every reply, so it is built once."""
 
 
 class Spent(NamedTuple):
@@ -64,20 +72,15 @@ def _month(moment: datetime) -> str:
     return f"{moment:%Y-%m}"
 
 
-def _spent(connection: Connection, moment: datetime, **wanted: str) -> dict[str, Spent]:
-    rows = connection.execute(select(spending).filter_by(month=_month(moment), **wanted))
-    return {row.suspect: Spent(row.tokens, row.money) for row in rows}
-
-
 def list_spent(database: Engine, moment: datetime) -> dict[str, Spent]:
     with database.connect() as connection:
-        return _spent(connection, moment)
+        rows = connection.execute(select(spending).filter_by(month=_month(moment)))
+        return {row.suspect: Spent(row.tokens, row.money) for row in rows}
 
 
 def spent_if_current(database: Engine, round: Round, moment: datetime) -> Spent | None:
     """None once the round has been ended, or taken over."""
-    current = select(rounds.c.id).filter_by(id=round.id, attempt=round.attempt, finished_at=None)
+    wanted = {"id": round.id, "attempt": round.attempt, "month": _month(moment)}
     with database.connect() as connection:
-        if connection.scalar(current) is None:
-            return None
-        return _spent(connection, moment, suspect=round.suspect).get(round.suspect, Spent())
+        row = connection.execute(_SPENT_IF_CURRENT, wanted).first()
+    return None if row is None else Spent(row.tokens or 0, row.money or 0.0)

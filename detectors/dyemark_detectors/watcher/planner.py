@@ -1,7 +1,7 @@
 """The looks of a round. No key is seen here: whoever scores them can only stop asking for the next."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from dyemark.marks import Plan
@@ -68,7 +68,7 @@ def stages(
     prompts, ranked = _mix(queues, dict.fromkeys(queues, 1)), tuple(queues)
     replies: list[Reply] = []
     taken: list[str] = []
-    count = partial(count_tokens, tokenizer)
+    count = cache(partial(count_tokens, tokenizer))
     for number in range(1, LOOKS + 1):
         have = sum(count(reply.text) for reply in replies if reply.outcome == "answered")
         if (wanted := (probing.tokens >> (LOOKS - number)) - have) <= 0 or not prompts:
