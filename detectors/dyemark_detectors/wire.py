@@ -16,8 +16,8 @@ Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 SECRET_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
 
 _PLAIN_HEADERS = ("host", "accept", "content-type", "content-length", "user-agent", "anthropic-version")
-_UNPRICED = {"x-litellm-response-cost": "0"}
-"""We price calls ourselves. LiteLLM would spend a fifth of each looking for an unlisted model's price."""
+_ANY_PRICE = {"x-litellm-response-cost": "1"}
+"""We price calls ourselves. Given none, or 0, LiteLLM searches its list of prices at every call."""
 _TRANSLATED = ipaddress.ip_network("64:ff9b::/96")
 
 
@@ -133,7 +133,7 @@ class Wire(httpx.AsyncBaseTransport):
             await response.aclose()
         await call.turn.take()
         kind = {"content-type": response.headers.get("content-type", "application/json")}
-        return httpx.Response(response.status_code, headers=kind | _UNPRICED, content=bytes(call.body))
+        return httpx.Response(response.status_code, headers=kind | _ANY_PRICE, content=bytes(call.body))
 
 
 async def _pinned(url: httpx.URL, call: Call, fence: Fence) -> httpx.URL:
