@@ -169,6 +169,14 @@ async def cpu_seconds(service: Service, teams: Iterable[str], stream: bool) -> f
     return sum(process.cpu_times()[:2]) - before
 
 
+def share_a_core(services: Iterable[Service]) -> None:
+    """A virtual machine's cores differ in speed from moment to moment, by more than the hook costs."""
+    core = {min(os.sched_getaffinity(0))}
+    for service in services:
+        for thread in psutil.Process(service.process.pid).threads():
+            os.sched_setaffinity(thread.id, core)
+
+
 async def run_costs(folder: Path, postgres: Postgres) -> dict[str, Any]:
     home = new_home(folder, postgres, Layer(), {"customer_keys": "all"})
     with ExitStack() as stack:
@@ -188,6 +196,7 @@ async def run_costs(folder: Path, postgres: Postgres) -> dict[str, Any]:
 
         warming = [(proxy.ready(one), stream) for one in proxies for stream in (False, True)]
         await asyncio.gather(*(cpu_seconds(one, teams[:CUSTOMERS], stream) for one, stream in warming))
+        share_a_core(proxies)
         await compare("whole", teams, stream=False)
         await compare("streamed", teams, stream=True)
         await compare("each from a new customer", [f"n{number}" for number in range(NEWCOMERS)], stream=False)
