@@ -77,9 +77,7 @@ def calibrate() -> Json:
     """As `dyemark calibrate` does. The secret is drawn afterwards."""
     tuner = tuning.Tuner(model(), tuning.unmarked_samples(model(), prompts()[:CALIBRATION_PROMPTS]))
     trials = tuner.search(BUDGET)
-    best, width = trials[0].layer, model().residual.sites.width
-    wanted = [t.layer for t in trials if t.layer.layer == best.layer and t.layer.coordinates in (64, width)]
-    layers = [tuner.meet([layer], BUDGET)[0][0] for layer in dict.fromkeys([best, *wanted])]
+    layers = [tuner.meet([t.layer], BUDGET)[0][0] for t in trials if t.layer.layer == trials[0].layer.layer]
     return {
         "layers": [layer.model_dump() for layer in layers],
         "trials": [[t.layer.layer, t.layer.coordinates, t.layer.delta, t.z] for t in trials],

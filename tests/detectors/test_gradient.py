@@ -12,7 +12,7 @@ from dyemark_detectors.scoring import examine, score, score_each
 from dyemark_detectors.signatures import gradient
 from dyemark_detectors.signatures.gradient import GradientWeights
 from dyemark_detectors.signatures.sampling import sample
-from dyemark_detectors.signatures.tuning import Sample, Tuner
+from dyemark_detectors.signatures.tuning import Sample, Trial, Tuner
 from dyemark_detectors.signatures.voting import cosine_votes
 from dyemark_detectors.tokens.weights import TokenWeights
 from dyemark_detectors.weighing import Weigher
@@ -120,6 +120,16 @@ def test_the_tuned_strength_costs_real_keys_what_it_says():
             moved = model.logprobs(tokens, 60)
         costs.append(float((moved.exp() * (moved - plain)).sum(-1).mean()))
     assert np.mean(costs) == pytest.approx(0.03, rel=0.25)
+
+
+@pytest.mark.parametrize(("sparse_z", "chosen"), [(3.0, 768), (4.2, 768), (4.6, 384)])
+def test_a_sparser_vector_is_chosen_only_when_it_is_clearly_stronger(monkeypatch, sparse_z, chosen):
+    tuner, powers = Tuner(load(SMALL_MODEL), []), {(3, 768): 4.0, (3, 384): sparse_z}
+    monkeypatch.setattr(
+        tuner, "trial", lambda one, _: Trial(one, powers.get((one.layer, one.coordinates), 1))
+    )
+    best = tuner.search(0.05)[0].layer
+    assert (best.layer, best.coordinates) == (3, chosen)
 
 
 def test_each_token_votes_for_the_vector_nearest_to_its_activation():

@@ -25,6 +25,8 @@ REPLY_TOKENS = 128
 SEARCH_REPLIES = 6
 _DEPTHS = (0.25, 0.5, 0.7, 0.8, 0.9)
 _TOLERANCE = 0.02
+_SPARSE_MARGIN = 1.1
+"""A trial's z can be off by nearly so much, and sparse keys differ more among themselves."""
 
 
 class Sample(NamedTuple):
@@ -147,4 +149,6 @@ class Tuner:
             attempt(
                 best.model_copy(update={"coordinates": count, "delta": best.delta * (width / count) ** 0.5})
             )
-        return sorted(trials, key=lambda trial: -trial.z)
+        return sorted(
+            trials, key=lambda trial: -trial.z / (1 if trial.layer.coordinates == width else _SPARSE_MARGIN)
+        )
