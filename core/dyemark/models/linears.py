@@ -13,6 +13,8 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
 """Where its instructions are emulated, it is far slower than float32."""
+USES_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+"""It doubles torch's speed on AMD's AVX-512, and is a tenth slower than torch on AVX2."""
 
 
 class _Frozen(torch.autograd.Function):
@@ -33,7 +35,7 @@ def _direct(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | Non
 
 
 def product(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    if torch.is_autocast_enabled("cpu") or not torch.backends.mkldnn.is_available():
+    if torch.is_autocast_enabled("cpu") or not USES_ONEDNN:
         return torch.nn.functional.linear(inputs, weight, bias)
     if not torch.is_grad_enabled():
         return _direct(inputs, weight, bias)
@@ -53,11 +55,7 @@ def _linear(layer: Any, inputs: torch.Tensor) -> torch.Tensor:
 
 def packed(weight: torch.Tensor) -> torch.Tensor:
     """A copy in the layout that oneDNN would otherwise make at every call."""
-    return (
-        torch.ops.mkldnn._reorder_linear_weight(weight, 512)
-        if torch.backends.mkldnn.is_available()
-        else weight
-    )
+    return torch.ops.mkldnn._reorder_linear_weight(weight, 512) if USES_ONEDNN else weight
 
 
 def pack(network: Any) -> Any:
@@ -82,7 +80,7 @@ def coarsen(network: Any) -> Any:
 
 
 def accelerate(network: Any) -> Any:
-    """Freeze it, and run its linear layers through oneDNN: on AMD's processors, at twice torch's speed."""
+    """Freeze it, and run its linear layers through the quicker library."""
     for layer in network.requires_grad_(False).modules():
         if type(layer) is NewGELUActivation:  # GPT-2 spells this out in eight operations.
             layer.forward = partial(torch.nn.functional.gelu, approximate="tanh")
