@@ -50,8 +50,7 @@ def marked(tmp_path_factory):
         anchor = write_rows(folder / "anchor.jsonl", (one.model_dump() for one in others))
         if layer.steers:
             (folder / "people.txt").write_text(made_up("people", 30))
-            # `fit` needs ten long replies, and a sampled one can end early.
-            classifiers.fit(home, folder / "people.txt", 14, anchor=MODEL)
+            classifiers.fit(home, folder / "people.txt", 10, anchor=MODEL)
         return SimpleNamespace(home=home, ours=ours, others=others, anchor=str(anchor))
 
     return make

@@ -59,7 +59,7 @@ def packed(weight: torch.Tensor) -> torch.Tensor:
 
 
 def pack(network: Any) -> Any:
-    """For a small network that only ever reads: a tenth faster, for twice the memory."""
+    """For a small network that only ever reads: with oneDNN, a tenth faster for twice the memory."""
     for layer in network.modules():
         if type(layer) in (torch.nn.Linear, Conv1D):
             layer.forward = partial(product, weight=packed(_weight(layer)), bias=layer.bias)

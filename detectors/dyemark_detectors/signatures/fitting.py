@@ -16,6 +16,8 @@ from dyemark_detectors.signatures import recognition, sampling, voting
 from dyemark_detectors.signatures.activations import Stream, activations
 
 LEAST_PROMPTS = 10
+_LEAST_ANSWERED = recognition.FOLDS + 1
+"""A prompt for each fold, and one held out. The rest are spare, since a sampled reply can end early."""
 STEERED_TOKENS = 128
 
 Variant = Sequence[tuple[Key, float]]
@@ -28,21 +30,17 @@ def held_out(prompts: Sequence[str]) -> set[str]:
     return {distinct[i] for i in np.random.default_rng(0).permutation(len(distinct))[: len(distinct) // 5]}
 
 
-def require_enough(prompts: Sequence[str], what: str) -> None:
-    if (found := len(set(prompts))) < LEAST_PROMPTS:
-        raise InputError(
-            f"only {found} prompt(s) have {what} of {sampling.MIN_TOKENS} tokens or more; "
-            f"give at least {LEAST_PROMPTS}, and better some hundreds"
-        )
-
-
 def fit_recogniser(
     model: CausalModel, anchor: CausalModel, people: Sequence[Exchange], progress: Progress
 ) -> tuple[recognition.Recogniser, dict[str, float], int]:
     """With each method's AUROC, and the number of texts behind it."""
     pairs = sampling.matched_pairs(model, people, 0, progress)
     prompts = np.array([prompt for prompt, _, _ in pairs for _ in range(2)], object)
-    require_enough(prompts.tolist(), "both a person's reply and our model's")
+    if (answered := len(set(prompts))) < _LEAST_ANSWERED:
+        raise InputError(
+            f"our model answered only {answered} prompt(s) with {sampling.MIN_TOKENS} tokens or more; "
+            "give more prompts, or ones that ask for longer replies"
+        )
     layers, read = recognition.middle_layers(model), []
     for text in (text for _, *both in pairs for text in both):
         read.append(recognition.features(model, anchor, [Exchange(prompt="", reply=text)], layers))

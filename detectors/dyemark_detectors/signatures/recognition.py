@@ -23,6 +23,7 @@ from dyemark_detectors.signatures.activations import activations
 METHODS = ("lda", "perplexity", "contrast")
 HUMANS_ACCUSED = 0.01
 """The share of the training set's human texts that each threshold lets through."""
+FOLDS = 5
 _DEPTHS = (0.3, 0.4, 0.5, 0.6, 0.7)
 
 Scores = NDArray[np.float64]
@@ -68,7 +69,7 @@ class Recogniser(NamedTuple):
         """The layer, the blend and the thresholds come from scores of prompts that the LDA had not seen."""
 
         def unseen(estimator: Any, inputs: Any) -> Scores:
-            folds = {"groups": prompts, "cv": GroupKFold(5)}
+            folds = {"groups": prompts, "cv": GroupKFold(FOLDS)}
             return np.asarray(cross_val_predict(estimator, inputs, ours, method="decision_function", **folds))
 
         lda = make_pipeline(StandardScaler(), LinearDiscriminantAnalysis("lsqr", shrinkage="auto"))

@@ -59,7 +59,11 @@ def fit(
         one for one in human_text(path) if len(text_tokens(home.tokenizer, one.reply)) >= sampling.MIN_TOKENS
     )
     people = list(islice(long_enough, prompts))
-    fitting.require_enough([one.prompt for one in people], f"a reply in {path}")
+    if (found := len({one.prompt for one in people})) < fitting.LEAST_PROMPTS:
+        raise InputError(
+            f"only {found} prompt(s) have a reply in {path} of {sampling.MIN_TOKENS} tokens or more; "
+            f"give at least {fitting.LEAST_PROMPTS}, and better some hundreds"
+        )
     variants = _variants(home, key_ids)
     model, anchor = engines.local_model(home, "fit"), _anchor(home, anchor)
     for key, _ in (layer for variant in variants for layer in variant):
