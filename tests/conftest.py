@@ -26,6 +26,24 @@ def _free_models():
     gc.collect()
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _share_tokenizers():
+    """Each of hundreds of homes would read and fingerprint one of the same two."""
+    read, known = Tokenizer.__init__, {}
+
+    def share(self, source, revision=None):
+        if (source, revision) in known:
+            self.__dict__ = known[source, revision]
+            return
+        read(self, source, revision)
+        if source in (MODEL, SMALL_MODEL):
+            known[source, revision] = vars(self)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Tokenizer, "__init__", share)
+        yield
+
+
 @pytest.fixture(scope="session")
 def tokenizer():
     return Tokenizer(MODEL)

@@ -3,6 +3,8 @@
 The scheduler, the model runner, the sampler's pipeline and the HTTP server are vLLM's own.
 """
 
+from functools import partialmethod
+
 import torch
 from torch.nn.functional import gelu, scaled_dot_product_attention
 
@@ -45,6 +47,7 @@ def sample(logits, slots, temperatures, seeds, positions, **_):
 def register():
     import vllm.v1.worker.cpu.shm  # noqa: F401 (it must patch torch before the sampler is imported)
     from vllm import _cpu_ops
+    from vllm.distributed.device_communicators.shm_broadcast import SpinCondition
     from vllm.v1.sample.ops.topk_topp_sampler import apply_top_k_top_p_pytorch
     from vllm.v1.worker.gpu.sample import sampler
 
@@ -55,3 +58,5 @@ def register():
     _cpu_ops.cpu_attention_with_kv_cache = attend
     sampler.gumbel_sample = sample
     sampler.apply_top_k_top_p = apply_top_k_top_p_pytorch
+    # A process that spins while it waits takes the core from the one that it waits for.
+    SpinCondition.__init__ = partialmethod(SpinCondition.__init__, busy_loop_s=0)
