@@ -132,8 +132,10 @@ def main() -> None:
         tested = [[one for one in pair if one["test"]] for pair in own]
         flat = [one for pair in tested for one in pair]
         z, score = mean_and_error([one["z"] for one in flat]), f"{f1(tested, 'gradient'):.3f}"
-        rows.append((layer.coordinates, layer.layer, layer.delta, f"{kl(flat):.4f}", z, score))
-    print_table(("coordinates", "layer", "delta", "KL", "z", "F1"), rows)
+        by_key = [np.mean([t["z"] for t in pair if t["side"] == side]) for pair in tested for side in (0, 1)]
+        spread = f"{min(by_key):.1f} to {max(by_key):.1f}"
+        rows.append((layer.coordinates, layer.layer, layer.delta, f"{kl(flat):.4f}", z, spread, score))
+    print_table(("coordinates", "layer", "delta", "KL", "z", "weakest and strongest key", "F1"), rows)
     kinds = "unsteered", "steered"
     print_table(
         ("answer quality", *kinds),

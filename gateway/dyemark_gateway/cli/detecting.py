@@ -74,7 +74,10 @@ def fit(
         made = classifiers.fit(open_home(), file, prompts, keys or (), anchor, report)
     rows = [(name, "our model or a person", f"AUROC {value:.3f}") for name, value in made.auroc.items()]
     rows += [] if made.mlp_f1 is None else [("mlp", "which key, or none", f"F1 {made.mlp_f1:.3f}")]
-    lines = [*table(("method", "tells", "on prompts held out"), rows, ""), f"Saved in {made.file}."]
+    lines = [
+        *table(("method", "tells", "on prompts held out"), rows, ""),
+        f"Each AUROC rests on {made.test_texts} texts. Saved in {made.file}.",
+    ]
     show(made, as_json, lines)
 
 
