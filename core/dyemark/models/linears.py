@@ -14,7 +14,7 @@ os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 HAS_BFLOAT16 = torch.cpu._is_avx512_bf16_supported()
 """Where its instructions are emulated, it is far slower than float32."""
 USES_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-"""It doubles torch's speed on AMD's AVX-512, and is a tenth slower than torch on AVX2."""
+"""It doubles torch's speed on AMD's AVX-512, and has no clear lead on AVX2."""
 
 
 class _Frozen(torch.autograd.Function):
